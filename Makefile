@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 C_SOURCES := $(shell find csrc -name '*.[ch]')
-C_TESTS := $(shell find tests -name '*.[ch]')
+C_TESTS := $(shell find tests bench -name '*.[ch]')
 
 .PHONY: build demo test test-brokers test-stomp lint format bench test-links test-kills soak test-limits fuzz test-install test-c model clean
 

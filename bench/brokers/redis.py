@@ -14,7 +14,6 @@ _GROUP = "workers"
 class _Client:
     def __init__(self, redis: Any) -> None:
         self._redis = redis
-        redis.xgroup_create(QUEUE, _GROUP, mkstream=True)
 
     def put(self, bodies: Sequence[bytes]) -> None:
         if len(bodies) == 1:
@@ -48,6 +47,8 @@ class Redis:
             command += ["--dir", folder, "--save", "", "--auto-aof-rewrite-percentage", "0"]
             command += ["--appendonly", "yes", "--appendfsync", "always"]
             with server(command, self._serving):
+                with self._connect() as redis:
+                    redis.xgroup_create(QUEUE, _GROUP, mkstream=True)
                 yield
 
     def _connect(self) -> Any:

@@ -12,6 +12,7 @@ from functools import partial
 
 import psutil
 
+from bench import slow_disk
 from links.network import EVERYONE, Network
 from links.topologies import ANYTHING
 from soak import workers
@@ -21,6 +22,7 @@ from store.disks import SmallDisk
 from support import Child, wait_until
 
 DRAIN_SECONDS = 60
+SLOW_DISKS = "depot", "hub"
 
 
 class World:
@@ -41,7 +43,8 @@ class World:
         home = self._folder / name
         (home / "data").mkdir(parents=True)
         disk = stack.enter_context(contextlib.closing(SmallDisk(home / "data", "256m")))
-        site = self.network.add(name, home=home, prefix=disk.prefix)
+        env = slow_disk.environment() if name in SLOW_DISKS else {}
+        site = self.network.add(name, home=home, prefix=disk.prefix, env=env)
         shutil.copytree(home / "data", disk.folder, dirs_exist_ok=True)  # its key
         others = [other for other in SYSTEMS if other != name]
         site.settings["route"] = {others[0]: others, others[1]: others[::-1]}

@@ -47,6 +47,7 @@ class Hello(Request):  # Welcome, with the lanes, the life word and the bell
     name: str | None
     settings: QueueSettings
     login: str | None = None  # whom a gateway has let in
+    acks: bool = False  # its own queue keeps each message until the ack, as a standing one does
 
 
 class Goodbye(Request):  # none: the dispatcher closes the connection

@@ -1,7 +1,7 @@
 """The counters in Prometheus's text format. `python -m ipcrt.metrics` serves them."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from prometheus_client import CollectorRegistry, Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
@@ -40,10 +40,10 @@ _OF_LINKS: _Series = (
 )
 
 
-def render(counters: Counters) -> bytes:
+def render(counters: Counters, encode: Callable[..., bytes] = generate_latest) -> bytes:
     registry = CollectorRegistry()
     registry.register(_Collector(counters))
-    return generate_latest(registry)
+    return encode(registry)
 
 
 class _Collector(Collector):

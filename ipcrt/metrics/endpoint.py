@@ -8,7 +8,7 @@ import secrets
 from contextlib import suppress
 from http import HTTPStatus
 
-from prometheus_client import CONTENT_TYPE_LATEST
+from prometheus_client.exposition import choose_encoder
 
 from ipcrt import counters, metrics
 from ipcrt.errors import Error
@@ -18,6 +18,7 @@ MAX_CLIENTS = 32
 MAX_REQUEST_BYTES = 8192
 PATIENCE_SECONDS = 10.0
 _BEARER = re.compile(rb"\r\nauthorization:[ \t]*bearer +(\S+)", re.IGNORECASE)
+_ACCEPT = re.compile(rb"\r\naccept:([\t -~]*)", re.IGNORECASE)
 
 
 def read_token(home: Home) -> bytes:
@@ -58,17 +59,18 @@ class Endpoint:
         given = _BEARER.search(request)
         if self.token is not None and not (given and hmac.compare_digest(given[1], self.token)):
             return _response(HTTPStatus.UNAUTHORIZED, b"Give data/metrics-token as a bearer.\n")
+        encode, content_type = choose_encoder(b",".join(_ACCEPT.findall(request)).decode())
         try:
             async with self._rendering:
-                text = await asyncio.to_thread(lambda: metrics.render(self._reader.read()))
+                text = await asyncio.to_thread(lambda: metrics.render(self._reader.read(), encode))
         except Error:
             return _response(HTTPStatus.SERVICE_UNAVAILABLE, b"The counters cannot be read.\n")
-        return _response(HTTPStatus.OK, text)
+        return _response(HTTPStatus.OK, text, content_type)
 
 
-def _response(status: HTTPStatus, body: bytes) -> bytes:
+def _response(status: HTTPStatus, body: bytes, content_type: str = "text/plain") -> bytes:
     challenge = "WWW-Authenticate: Bearer\r\n" if status == HTTPStatus.UNAUTHORIZED else ""
     return (
-        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {CONTENT_TYPE_LATEST}\r\n"
+        f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {content_type}\r\n"
         f"Content-Length: {len(body)}\r\n{challenge}Connection: close\r\n\r\n"
     ).encode() + body

@@ -145,10 +145,7 @@ def test_endpoint_wants_its_token_outlasts_idlers_and_follows_reloads(system):
             return (response := http.getresponse()).status, b"ipcrt_apps" in response.read()
 
     with ExitStack() as stack:
-        reserved = stack.enter_context(socket.socket())
-        reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-        reserved.bind(("127.0.0.1", 0))
-        place = reserved.getsockname()
+        place = "127.0.0.1", system.hold_port()
         system.reload(config := f"[metrics]\nlisten = '127.0.0.1:{place[1]}'\n")
         system.wait_for_log("metrics: listening")
         for _ in range(MAX_CLIENTS * 2):

@@ -10,11 +10,19 @@ import ipcrt
 import ipcrt.aio
 from ipcrt.gateways.carrier import Carrier, Foreign
 from ipcrt.home import Home
-from support import PATIENCE, wait_until
+from support import PATIENCE, HeldPort, wait_until
 
-BROKER = '[broker.cluster]\nurls = "amqp://127.0.0.1:1"\n'
-JOBS = BROKER + '[queue.jobs]\nbroker = "cluster"\nmax_deliveries = 3\nretry_delay = 0\n'
 ID = "0123456789abcdeffedcba9876543210"
+
+
+@pytest.fixture(scope="module")
+def replicated():
+    """A configuration in which `jobs` has a broker that never answers."""
+    with HeldPort() as port:
+        yield (
+            f'[broker.cluster]\nurls = "amqp://127.0.0.1:{port.number}"\n'
+            '[queue.jobs]\nbroker = "cluster"\nmax_deliveries = 3\nretry_delay = 0\n'
+        )
 
 
 @pytest.fixture
@@ -25,8 +33,8 @@ def no_gateway(tmp_path):
 
 
 @pytest.fixture
-def system(start_system, no_gateway):
-    return start_system(JOBS, env=no_gateway)
+def system(start_system, replicated, no_gateway):
+    return start_system(replicated, env=no_gateway)
 
 
 @pytest.fixture
@@ -119,7 +127,7 @@ def test_hunger_comes_with_a_consumer_and_recall_spares_what_is_held(story):
     story(steps)
 
 
-def test_what_cannot_hold_on_a_broker_is_refused(system, story):
+def test_what_cannot_hold_on_a_broker_is_refused(system, replicated, story):
     app = system.connect()
     app.send("jobs", b"")  # An open route must be no way round.
 
@@ -145,7 +153,7 @@ def test_what_cannot_hold_on_a_broker_is_refused(system, story):
     with pytest.raises(ValueError, match="ipcrt.toml"):
         app.declare("other", broker="cluster")
     with pytest.raises(ipcrt.ConfigError, match="limits"):
-        system.reload(JOBS + "limits = [{ max = 1 }]")
+        system.reload(replicated + "limits = [{ max = 1 }]")
 
     async def steps(carrier, app):
         await deliver(carrier)
@@ -155,30 +163,32 @@ def test_what_cannot_hold_on_a_broker_is_refused(system, story):
     story(steps, listening=False)
 
 
-def test_moving_a_queue_on_or_off_its_broker_loses_nothing(system):
+def test_moving_a_queue_on_or_off_its_broker_loses_nothing(system, replicated):
     app = system.connect()
     app.send("jobs", b"unsent")
     system.reload("[queue.jobs]")
     app.send("jobs", b"local")
     with pytest.raises(ipcrt.ConfigError, match="drain"):
-        system.reload(JOBS)
+        system.reload(replicated)
     for queue, body in ("ipcrt.out.jobs", b"unsent"), ("jobs", b"local"):
         with app.recv(queue, timeout=PATIENCE) as message:
             assert message.body == body
     app.flush()
-    system.reload(JOBS)
+    system.reload(replicated)
     app.send("jobs", b"")
     assert app.info("ipcrt.out.jobs").depth == 1
 
 
-def test_queue_that_is_given_a_broker_takes_its_triggers_with_it(start_system, no_gateway):
+def test_queue_that_is_given_a_broker_takes_its_triggers_with_it(
+    start_system, replicated, no_gateway
+):
     program = '["sh", "-c", "echo $$ > pid.new; mv pid.new pid; exec sleep 60"]'
     system = start_system(f"[queue.jobs]\ntriggers = [{{ run = {program} }}]", env=no_gateway)
     app = system.connect()
     app.send("jobs", b"starts the program")
     wait_until((system.home / "pid").exists)
     app.purge("jobs")
-    system.reload(JOBS)
+    system.reload(replicated)
     worker = psutil.Process(int((system.home / "pid").read_text()))
     worker.kill()
     wait_until(lambda: not worker.is_running())

@@ -10,10 +10,10 @@ import pytest
 import trustme
 from pamqp.commands import Basic
 
-from bench.brokers.base import LOOPBACK, free_port
+from bench.brokers.base import LOOPBACK
 from bench.brokers.rabbitmq_nodes import cluster
 from ipcrt.gateways.rabbitmq.cluster import ARGUMENTS
-from support import wait_until
+from support import HeldPort, wait_until
 
 _numbers = itertools.count()
 
@@ -26,7 +26,8 @@ def tls(tmp_path_factory):
     certificate = authority.issue_cert(LOOPBACK)
     certificate.cert_chain_pems[0].write_to_path(folder / "node.pem")
     certificate.private_key_pem.write_to_path(folder / "key.pem")
-    return folder, free_port()
+    with HeldPort() as port:
+        yield folder, port.number
 
 
 @pytest.fixture(scope="session")

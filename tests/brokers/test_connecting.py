@@ -5,7 +5,7 @@ import json
 import pytest
 
 import ipcrt
-from bench.brokers.base import LOOPBACK, free_port
+from bench.brokers.base import LOOPBACK
 from support import PATIENCE, wait_until
 
 PASSWORD = "s3cr%41t /:@#é"
@@ -59,7 +59,7 @@ def test_tls_checks_the_authority_and_the_name(start_system, configuration, queu
 def test_gateway_runs_only_while_a_queue_has_a_broker(start_system, configuration, nodes, queue):
     system = start_system('system = "shop"')
     assert not gateways(system)
-    system.reload(configuration(urls=[f"amqp://{LOOPBACK}:{free_port()}", nodes[1].url]))
+    system.reload(configuration(urls=[f"amqp://{LOOPBACK}:{system.hold_port()}", nodes[1].url]))
     arrives(system, queue)
     (gateway,) = gateways(system)
     system.reload('system = "shop"')

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import shutil
-import socket
 
 import psutil
 import pytest
@@ -30,11 +29,7 @@ class Site(System):
         self.settings = {"system": name, "allow": EVERYONE, "bridge": {}, "link": {}, "route": {}}
         self.write_settings()
         self.fingerprint = KeyFile(Home(self.home)).fingerprint()
-        # Bound and never listening, this keeps the port from others while the system is down.
-        self._reservation = socket.socket()
-        self._reservation.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
-        self._reservation.bind((LOOPBACK, 0))
-        self.port = self._reservation.getsockname()[1]
+        self.port = self.hold_port()
 
     def launch(self):
         with self.host.entered():
@@ -108,10 +103,6 @@ class Site(System):
             for queue in self.counters().queues:
                 if queue.kind == "standing":
                     app.delete(queue.name)
-
-    def close(self):
-        with self._reservation:
-            super().close()
 
 
 class Network:

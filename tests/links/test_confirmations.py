@@ -1,6 +1,5 @@
 """Receipts, `confirm_to`, dead letters and persistence across a link."""
 
-import socket
 import time
 
 import pytest
@@ -216,11 +215,8 @@ def test_default_is_not_trusted_after_a_silence(shop, wire, till, clerk):
     assert goes_to_disk_after(3.2) or goes_to_disk_after(10)
 
 
-def test_consumption_from_a_replicated_queue_is_never_vouched_for(till, depot, request):
-    unanswered = socket.socket()  # Bound and not listening, so the gateway reaches nobody.
-    request.addfinalizer(unanswered.close)
-    unanswered.bind(("127.0.0.1", 0))
-    url = f"amqp://127.0.0.1:{unanswered.getsockname()[1]}"
+def test_consumption_from_a_replicated_queue_is_never_vouched_for(till, depot):
+    url = f"amqp://127.0.0.1:{depot.hold_port()}"
     depot.change(broker={"cluster": {"urls": url}}, queue={"far": {"broker": "cluster"}})
     receipt = till.send("far@depot", b"job", confirm="consumed")
     with pytest.raises(ipcrt.Undeliverable) as refused:

@@ -74,8 +74,7 @@ class RawClient:
 class Gateway:
     def __init__(self, system):
         self.system, self._clients = system, []
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            self.port = probe.getsockname()[1]
+        self.port = system.hold_port()
         (system.home / "ann.txt").write_text(PASSWORD + "\n")
 
     def config(self, rest=EVERYTHING, stomp="", logins=("ann",)):

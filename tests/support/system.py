@@ -16,6 +16,7 @@ import ipcrt
 from ipcrt import admin, counters
 from ipcrt.home import Home
 from support.children import has_ended, popen
+from support.ports import HeldPort
 from support.waiting import PATIENCE, wait_until
 
 
@@ -26,6 +27,7 @@ class System:
     """
 
     def __init__(self, config="", *, home=None, env=None, prefix=()):
+        self._ports = contextlib.ExitStack()
         self._folder = Path(tempfile.mkdtemp(prefix="ipcrt-test-"))
         self._folder.chmod(0o755)  # pytest's own folders are closed to other users
         self._log_path = self._folder / "log"
@@ -147,6 +149,10 @@ class System:
             with contextlib.suppress(ipcrt.Error):  # MessagesLost, after a test's own restart
                 self._apps.pop().close()
 
+    def hold_port(self):
+        """A port for it to listen on or to dial, which no other program gets until `close`."""
+        return self._ports.enter_context(HeldPort()).number
+
     def close(self):
         try:
             self.close_apps()
@@ -160,4 +166,5 @@ class System:
             # A killed runtime leaves its counters behind.
             with contextlib.suppress(posix_ipc.ExistentialError, FileNotFoundError):
                 posix_ipc.unlink_shared_memory(counters.segment_name(Home(self._folder / "home")))
+            self._ports.close()
             shutil.rmtree(self._folder)

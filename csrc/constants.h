@@ -65,6 +65,8 @@ enum ipcrt_record_flag {
     IPCRT_IN_ARENA = 128,
     /* of an offer */
     IPCRT_REPLICATED = 2,
+    IPCRT_REDELIVERED = 4, /* a consumer may have seen it, whatever `deliveries` says */
+    IPCRT_SUSPECT = 8,     /* a consumer died holding it; of a nack too, for a gateway's client */
     IPCRT_NEEDS_ACK = 16,
     IPCRT_LENT = 32,
     IPCRT_ELSEWHERE = 64, /* the payload must be fetched */

@@ -15,20 +15,25 @@ from ipcrt.home import Home, sync_path_to
 from ipcrt.settings import QueueSettings
 from ipcrt.store import wal
 
-FORMAT = 1
+FORMAT = 2
 _APPLICATION_ID = int.from_bytes(b"ipcr", "big")
+_ADDED_IN_FORMAT_2 = """
+    CREATE TABLE stamp (id BLOB NOT NULL, last_commit INT NOT NULL);
+    INSERT INTO stamp VALUES (x'', 0);
+    PRAGMA user_version = 2;
+"""
 _SCHEMA = f"""
     PRAGMA page_size = {wal.PAGE_BYTES};
     PRAGMA auto_vacuum = INCREMENTAL;
     BEGIN;
     PRAGMA application_id = {_APPLICATION_ID};
-    PRAGMA user_version = {FORMAT};
     CREATE TABLE queues (name TEXT PRIMARY KEY, definition BLOB NOT NULL, checksum INT NOT NULL);
     CREATE TABLE manifests (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE pieces (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE keys (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
     CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INT NOT NULL)
         WITHOUT ROWID;
+    {_ADDED_IN_FORMAT_2}
     COMMIT;
     PRAGMA journal_mode = WAL;
 """
@@ -119,6 +124,12 @@ def _check_format(database: sqlite3.Connection, path: str) -> None:
             f"the store {path} has format {version}, which is newer than this ipcrt's ({FORMAT}), "
             "and has been left untouched. Upgrade ipcrt to open it"
         )
+
+
+def migrate(database: sqlite3.Connection) -> None:
+    """One transaction, so a kill leaves either format whole. Format 1's rows need no change."""
+    if database.execute("PRAGMA user_version").fetchone()[0] == 1:
+        database.executescript(f"BEGIN IMMEDIATE; {_ADDED_IN_FORMAT_2} COMMIT;")
 
 
 def _checksum(name: bytes, definition: bytes) -> int:

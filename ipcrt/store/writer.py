@@ -46,6 +46,7 @@ class Writer:
             wal.sync_leftovers(path)
             self._database = database.connect(path, writable=True)
             self._database.executescript(_SETTINGS)
+            database.migrate(self._database)
             self.space = Space(self._database, path)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot open {path} for writing: {error}") from None

@@ -35,3 +35,4 @@
 #include "dispatcher/task.c"
 #include "dispatcher/timer.c"
 #include "dispatcher/trace.c"
+#include "dispatcher/victim.c"

@@ -39,7 +39,9 @@ struct ipcrt_send {
     uint32_t block;      /* its offset in the arena, in units of IPCRT_BLOCK_UNIT */
     uint16_t arena;
     uint8_t priority;
-    uint8_t by_default; /* the sender left its persistence to the queue */
+    uint8_t by_default : 1;       /* the sender left its persistence to the queue */
+    uint8_t ttl_from_timeout : 1; /* a request that lives for as long as its asker waits */
+    uint8_t unused : 6;
 };
 
 /* Followed by the payload unless IPCRT_IN_ARENA or IPCRT_ELSEWHERE. */

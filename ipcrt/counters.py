@@ -70,6 +70,8 @@ class QueueCounters(Struct):
     dropped: int
     expired: int
     dead_lettered: int
+    kept: int  # dead letters that stay until they are removed
+    kept_bytes: int
 
 
 class Counters(Struct):

@@ -108,6 +108,7 @@ class QueueSettings(Table, kw_only=True):
     limits: Annotated[list[Limit], Meta(max_length=MAX_LIMITS)] | None = None
     persistent: bool | None = None
     ttl: float | str | None = None
+    on_expiry: Literal["dead_letter", "discard"] | None = None
     keep_dropped: bool | None = None
     max_deliveries: Annotated[int, Meta(ge=1, le=65_000)] | None = None
     retry_delay: float | str | None = None
@@ -173,6 +174,17 @@ class QueueSettings(Table, kw_only=True):
         return QueueSettings(**base.given() | self.given())
 
 
+class DeadSettings(Table, kw_only=True):
+    """The bound on persistent dead letters whose reason is `expired`."""
+
+    size: Count | Literal["unlimited"] = 100_000
+    max_bytes: int | str = 256 << 20
+
+    def __post_init__(self) -> None:
+        if self.max_bytes != "unlimited":
+            self.max_bytes = parse_bytes(self.max_bytes)
+
+
 def _check_zero(maximum: int | str | None, strategy: str | None) -> None:
     if maximum == 0 and strategy in ("drop_oldest", "drop_newest"):
         raise ValueError(f'a limit of 0 stores nothing for {strategy!r} to drop; use "block"')
@@ -184,6 +196,7 @@ OWN_DEFAULTS = QueueSettings(
     when_full="block",
     limits=[],
     persistent=False,
+    on_expiry="dead_letter",
     keep_dropped=False,
     max_deliveries=10,
     retry_delay=1.0,

@@ -3,8 +3,9 @@
 import pytest
 
 import ipcrt
-from ipcrt.dispatcher.post import MOST_OVER_SIZE
 from support import wait_until
+
+MOST_OVER_SIZE = 100_000
 
 
 def notifying(queue):

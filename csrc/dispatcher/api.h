@@ -124,7 +124,8 @@ struct ipcrt_limit {
 struct ipcrt_queue_settings {
     uint64_t ttl_ns, retry_delay_ns;
     uint32_t max_deliveries;
-    bool standing, keep_dropped, transmission;
+    bool standing, keep_dropped, discard_expired, transmission;
+    bool acks;       /* a taken message stays until its ack; `standing` implies it */
     bool outgoing;   /* its messages arrive when they are acknowledged */
     bool replicated; /* it holds copies of a broker's messages */
     bool untraced;
@@ -135,6 +136,7 @@ struct ipcrt_queue_settings {
 struct ipcrt_queue_counters {
     uint64_t depth, bytes, unacked, waiting, consumers;
     uint64_t arrived, taken, dropped, expired, dead_lettered;
+    uint64_t kept, kept_bytes; /* dead letters that stay until they are removed */
 };
 
 struct ipcrt_waiter {
@@ -151,6 +153,11 @@ void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_setting
 /* Its routes and feeds must be closed. What it holds is dead-lettered with `fate`, if not 0. */
 void ipcrt_queue_delete(struct queue *queue, unsigned fate);
 uint64_t ipcrt_queue_purge(struct queue *queue);
+/* Before a subscriber's queue is deleted: discards the publications that newer ones would have
+ * dropped, and counts them among the dead-letter queue's drops. */
+void ipcrt_queue_drop_publications(struct queue *queue);
+/* Whether it is so far past its size that it takes no more confirmations or notifications. */
+bool ipcrt_queue_overrun(const struct queue *queue);
 /* Gives a replicated queue's ready messages back to their broker, and returns how many. */
 uint64_t ipcrt_queue_recall(struct queue *queue);
 void ipcrt_queue_watch(struct queue *queue);
@@ -162,6 +169,13 @@ uint64_t ipcrt_queue_arrivals(const struct queue *queue, unsigned min_priority);
 size_t ipcrt_queue_waiters(const struct queue *queue, struct ipcrt_waiter *waiters, size_t most);
 /* Queued messages that would not outlive the process, dead letters aside. */
 uint64_t ipcrt_volatile_count(void);
+
+/* dead.c */
+
+/* Bounds the persistent letters that expired. There is no bound before the first call. */
+void ipcrt_dead_letters_limit(uint64_t most, uint64_t most_bytes);
+/* How many waiting letters would not outlive the process. */
+uint64_t ipcrt_volatile_letter_count(void);
 
 /* route.c */
 
@@ -244,7 +258,8 @@ enum ipcrt_durability {
     IPCRT_PROVISIONAL, /* it tells of what that commit holds, and so fails with it */
 };
 
-/* Adds a message of the runtime's own, which never waits for room. With a `fate`, a dead letter. */
+/* Adds a message of the runtime's own, which neither waits for room nor makes any. With a `fate`, a
+ * dead letter. */
 void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, const char *payload,
                   uint32_t body_size, uint16_t headers_size, uint8_t correlation_size,
                   unsigned durability, unsigned fate);

@@ -3,13 +3,16 @@
 #ifndef IPCRT_CONTAINERS_H
 #define IPCRT_CONTAINERS_H
 
+#include <poll.h>
 #include <stdio.h>
 
 #include "../base.h"
 
 static inline void *must(void *memory) {
     if (UNLIKELY(!memory)) {
-        fputs("ipcrt: the dispatcher is out of memory\n", stderr);
+        if (poll(&(struct pollfd){.fd = 2, .events = POLLOUT}, 1, 0) >
+            0) /* the log may be stalled */
+            fputs("ipcrt: the dispatcher is out of memory\n", stderr);
         abort();
     }
     return memory;

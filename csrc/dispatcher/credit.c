@@ -83,7 +83,7 @@ static void leg_narrow(const struct leg *leg, uint64_t *places, uint64_t *bytes)
         uint32_t sharers = group->references > 1 ? queue->thirsty : 0;
         *places = LESSER(*places, share_of(group->blocks_at, used, sharers));
     }
-    if (queue->resting || queue->settings.replicated)
+    if (queue->resting || queue->starved || queue->settings.replicated)
         *places = 0;
     const struct ipcrt_limit *limit = &queue->limits.at[IPCRT_BYTES_LIMIT];
     if (!limit_waits(limit))

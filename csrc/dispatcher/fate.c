@@ -75,9 +75,11 @@ void entry_keep_in_memory(struct entry *entry) {
         return;
     if (entry->pack)
         pack_forget(entry);
+    if (entry->fate)
+        dead_letters_count(entry, -1);
     entry->flags &= ~IPCRT_PERSISTENT;
     if (entry->fate)
-        dead_letters_bound(entry);
+        dead_letters_count(entry, 1);
     else
         entry_set_at_risk(entry, 1);
 }
@@ -111,7 +113,7 @@ void entry_taken(struct entry *entry, struct client *taker) {
     }
     if (entry_is_request(entry))
         debt_open(entry, taker);
-    if (!queue->settings.standing) {
+    if (!queue->settings.acks) {
         entry_consume(entry);
         return;
     }
@@ -126,6 +128,13 @@ static uint64_t back_off_ns(const struct entry *entry) {
     return LESSER(first_ns << LESSER(entry->deliveries - 1, 26), LONGEST_BACK_OFF_NS);
 }
 
+/* It keeps its place, and is not offered before then. */
+void entry_hold_back(struct entry *entry, uint64_t due_ns) {
+    entry->state = DELAYED;
+    entry->due_ns = due_ns;
+    timer_set(entry);
+}
+
 /* Puts a held entry back in its place. */
 COLD void entry_return(struct entry *entry, bool counts, uint64_t delay_ns) {
     struct queue *queue = entry->flow->queue;
@@ -134,8 +143,9 @@ COLD void entry_return(struct entry *entry, bool counts, uint64_t delay_ns) {
     if (entry_is_request(entry))
         debt_cancel(entry);
     entry->deliveries -= !counts;
+    entry->returned = true;
     if (queue->deleted) {
-        entry_bury(entry, IPCRT_DELETED);
+        entry_bury(entry, queue->settings.standing ? IPCRT_DELETED : IPCRT_RECEIVER_GONE);
     } else if (entry_overdue(entry)) {
         entry_expire(entry);
     } else if (counts && entry->deliveries >= queue->settings.max_deliveries &&
@@ -145,11 +155,13 @@ COLD void entry_return(struct entry *entry, bool counts, uint64_t delay_ns) {
         if (counts)
             pack_changed(entry);
         delay_ns = delay_ns == BACKING_OFF ? back_off_ns(entry) : delay_ns;
-        entry->due_ns = core.now_ns + delay_ns;
-        if (!delay_ns)
-            pool_make_ready(entry);
         queue->enriched = true;
-        timer_set(entry);
+        if (delay_ns) {
+            entry_hold_back(entry, core.now_ns + delay_ns);
+        } else {
+            pool_make_ready(entry);
+            timer_set(entry);
+        }
     }
 }
 
@@ -185,12 +197,11 @@ COLD void entry_bury(struct entry *entry, unsigned fate) {
         entry->correlation = 0;
         entry_set_shape(entry, entry->shape);
     }
-    entry->flags &= ~SYNCHRONOUS;
+    entry->flags &= ~(SYNCHRONOUS | DISPOSABLE);
+    entry->flags |= fate == IPCRT_EXPIRED ? DISPOSABLE : 0;
     entry->fate = fate & 15;
     entry->expires_ns = core.wall_ns;
     entry_move(entry, core.dead, entry->flow->origin);
-    if (!(entry->flags & IPCRT_PERSISTENT))
-        dead_letters_bound(entry);
 }
 
 void entry_throw_away(struct entry *entry, unsigned fate) {
@@ -209,10 +220,13 @@ void entry_drop(struct entry *entry) {
 COLD void entry_expire(struct entry *entry) {
     entry->flow->queue->counters->expired++;
     if (entry->flags & SYNCHRONOUS)
-        parcel_handed_over(entry); /* to the dead letters: the send is over */
+        parcel_handed_over(entry); /* the send is over */
     if (entry->flags & AWAITED)
         reply_expired(entry);
-    entry_bury(entry, IPCRT_EXPIRED);
+    if (entry->flags & DISPOSABLE || entry->flow->queue->settings.discard_expired)
+        entry_throw_away(entry, IPCRT_EXPIRED);
+    else
+        entry_bury(entry, IPCRT_EXPIRED);
 }
 
 /* Its payload failed its checksum, so all that is left of it counts as body. */

@@ -125,9 +125,10 @@ bool feed_offer(struct feed *feed, struct entry *entry) {
             flags |= IPCRT_LENT;
         }
     }
-    flags |=
-        (entry->flags & IPCRT_PERSISTENT) | (feed->queue->settings.standing ? IPCRT_NEEDS_ACK : 0);
+    flags |= (entry->flags & IPCRT_PERSISTENT) | (feed->queue->settings.acks ? IPCRT_NEEDS_ACK : 0);
     flags |= feed->queue->settings.replicated ? IPCRT_REPLICATED | IPCRT_PERSISTENT : 0;
+    if (UNLIKELY(entry->returned))
+        flags |= IPCRT_REDELIVERED | (entry->flags & SUSPECT ? IPCRT_SUSPECT : 0);
     offer->record = ipcrt_record(IPCRT_OFFER, flags, entry->self, size);
     offer->deliveries = entry->deliveries + 1;
     offer->generation = feed->generation;
@@ -185,6 +186,7 @@ HOT bool feed_reap(struct feed *feed) {
     /* Of the calls that asked, any that still waits will ask again. */
     feed->asking &= feed->poked;
     feed->hopeful = feed->poked;
+    feed->hand_over_ns = 0;
     if (!feed->count)
         feed_unstock(feed);
     return true;

@@ -33,7 +33,7 @@ void ipcrt_frame_release(struct ipcrt_frame *frame) {
 
 bool ipcrt_frame_next(struct queue *inbound, struct ipcrt_frame *frame) {
     ipcrt_frame_release(frame);
-    struct entry *entry = pool_first_ready(&inbound->pool);
+    struct entry *entry = pool_first_ready(&inbound->pool, ALL_PRIORITIES);
     if (!entry) {
         ipcrt_queue_watch(inbound);
         return false;

@@ -1,6 +1,9 @@
 /* Python's view of single messages: browsing, fetching, retrying, and the runtime's own sends. */
 #include "model.h"
 
+/* In place of GRACE_NS, for a reader that is fetching the payload of an offer. */
+#define FETCH_GRACE_NS SECONDS
+
 void entry_describe(struct entry *entry, struct ipcrt_message *message) {
     struct ipcrt_offer offer = {0};
     offer_describe(entry, &offer);
@@ -33,7 +36,7 @@ static struct entry *browse_resume(struct queue *queue, const struct ipcrt_messa
 }
 
 static bool browse_shows(const struct selector *selector, const struct entry *entry) {
-    return entry->state != HELD && !(entry->flags & STORING) && !entry_overdue(entry) &&
+    return entry->state != HELD && !(entry->flags & (STORING | VICTIM)) && !entry_overdue(entry) &&
            selector_matches(selector, entry);
 }
 
@@ -84,6 +87,8 @@ bool ipcrt_describe_offer(struct feed *feed, uint32_t self, uint64_t serial,
     struct entry *entry = entry_identify(self, serial);
     if (!entry || entry->state != OFFERED || entry->feed != feed)
         return false;
+    if (feed->hand_over_ns)
+        feed->hand_over_ns = core.now_ns + FETCH_GRACE_NS;
     entry_describe(entry, message);
     return true;
 }
@@ -121,6 +126,7 @@ bool ipcrt_retry(uint32_t self, struct queue *queue, struct origin *origin) {
     origin_adopt(origin, entry->flow->origin->client);
     pool_remove(entry);
     entry->fate = 0;
+    entry->flags &= ~DISPOSABLE;
     entry->expires_ns = 0;
     entry->deliveries = 0;
     entry_move(entry, queue, origin);
@@ -141,6 +147,7 @@ void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, c
     uint8_t *bytes;
     struct body *body = body_new(ipcrt_shape_size(shape), NULL, &bytes);
     memcpy(bytes, payload, body->size);
+    origin->reports = true; /* news of an app bears that app's name */
     struct flow *flow = flow_acquire(queue, origin);
     struct entry *entry = entry_new(flow, body);
     flow_release(flow);
@@ -155,12 +162,10 @@ void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, c
     (durability ? journal_put : entry_arrive)(entry);
     if (durability == IPCRT_DURABLE)
         journal_owe(entry);
-    if (fate && !(entry->flags & IPCRT_PERSISTENT))
-        dead_letters_bound(entry);
 }
 
 bool ipcrt_peek(struct queue *queue, struct ipcrt_message *message) {
-    struct entry *entry = pool_first_ready(&queue->pool);
+    struct entry *entry = pool_first_ready(&queue->pool, ALL_PRIORITIES);
     if (!entry || entry->flags & STORING)
         return false;
     if (!entry->body)

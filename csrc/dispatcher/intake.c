@@ -43,6 +43,9 @@ static unsigned record_refusal(const struct ipcrt_intake *intake,
         return IPCRT_NO_SUCH_QUEUE;
     if (intake->for_broker && record->flags & WIRE_CONFIRM_CONSUMED)
         return IPCRT_DENIED;
+    if (intake->origins[record->origin]->reports && intake->queue->drops &&
+        ipcrt_queue_overrun(intake->queue))
+        return IPCRT_EVICTED;
     return record->lifetime_ns == 1 ? IPCRT_EXPIRED : 0;
 }
 
@@ -78,6 +81,7 @@ static struct entry *entry_from_wire(const struct ipcrt_intake *intake,
     entry->flags =
         (record_is_persistent(intake, record) ? IPCRT_PERSISTENT : 0) |
         (record->flags & WIRE_BY_DEFAULT ? BY_DEFAULT : 0) |
+        (record->flags & WIRE_TTL_FROM_TIMEOUT ? DISPOSABLE : 0) |
         (record->flags & WIRE_CONFIRM_CONSUMED ? IPCRT_CONFIRM_CONSUMED | IPCRT_CONFIRM_BY_MESSAGE
                                                : 0);
     if (record->lifetime_ns)
@@ -95,8 +99,8 @@ static bool flow_has_room(const struct flow *flow, size_t size) {
             return false;
     }
     const struct ipcrt_limit *limit = &queue->limits.at[IPCRT_BYTES_LIMIT];
-    return !limit_waits(limit) ||
-           (!queue->starved &&
+    return !queue->starved &&
+           (!limit_waits(limit) ||
             queue->bytes + queue->held_bytes + queue->reserved_bytes + size <= limit->max);
 }
 

@@ -2,8 +2,6 @@
  * NULL, or the offence for which the client is disconnected. */
 #include "model.h"
 
-#define LONGEST_DELAY_NS (UINT64_C(1) << 62)
-
 struct reading {
     struct client *client;
     struct ipcrt_record record;
@@ -24,7 +22,8 @@ static struct entry *entry_from(const struct ipcrt_send *send, uint64_t serial,
     struct entry *entry = entry_new(leg->flow, body);
     entry->serial = serial;
     entry->priority = send->priority & 15;
-    entry->flags = (send->record.flags & FROM_SENDER) | (send->by_default ? BY_DEFAULT : 0);
+    entry->flags = (send->record.flags & FROM_SENDER) | (send->by_default ? BY_DEFAULT : 0) |
+                   (send->ttl_from_timeout ? DISPOSABLE : 0);
     if (UNLIKELY(entry->flags & IPCRT_PERSISTENT) &&
         !(send->by_default ? leg->persistent : leg->flow->queue->settings.standing))
         entry->flags &= ~IPCRT_PERSISTENT; /* subscribers differ */
@@ -172,6 +171,8 @@ static const char *read_settlement(const struct reading *reading) {
     }
     if (entry->flags & IPCRT_PERSISTENT)
         journal_acked(client);
+    if (reading->record.flags & IPCRT_SUSPECT)
+        entry->flags |= SUSPECT;
     uint64_t delay_ns;
     if (reading->record.kind == IPCRT_ACK)
         entry_consume(entry);

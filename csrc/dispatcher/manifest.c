@@ -1,5 +1,5 @@
 /* Manifests: all that is known of a pack's messages but their payloads. Start-up reads only these.
- * A row is a header, the records, and then the flows that they name. */
+ * A row is a header, the records, the flows that they name, and then any attributes. */
 #include "store.h"
 
 struct manifest_header {
@@ -21,8 +21,20 @@ struct manifest_flow {
     uint16_t name_size, origin_size; /* the queue's name and the origin follow */
 };
 
+/* Something that few records have. Its value follows. */
+struct manifest_attribute {
+    uint8_t slot, kind;
+    uint16_t size;
+};
+
+enum { ATTRIBUTE_DUE = 1 /* 8 bytes: the wall time before which it is not offered */ };
+enum { RECORD_DISPOSABLE = 32 }; /* the other flags of a record are those of its entry */
+
 _Static_assert(sizeof(struct manifest_header) == 24 && sizeof(struct manifest_record) == 56,
                "the store is a format");
+
+/* While it is being restored, the `due_ns` of a message that has just become a dead letter. */
+#define NOT_HELD_BACK 1
 
 static uint64_t manifests_made;
 static ARRAY(handle) restored;
@@ -43,9 +55,22 @@ static struct manifest_record record_of(const struct entry *entry) {
         .slot = entry->pack_slot,
         .priority = entry->priority,
         .fate = entry->fate,
-        .flags = (uint8_t)(entry->flags & kept),
+        .flags =
+            (uint8_t)((entry->flags & kept) | (entry->flags & DISPOSABLE ? RECORD_DISPOSABLE : 0)),
         .by_default = (entry->flags & BY_DEFAULT) != 0,
     };
+}
+
+static void append_attributes(struct batch *batch, const struct pack *pack, unsigned first_slot) {
+    for (unsigned slot = first_slot; slot < pack->slots.count; slot++) {
+        const struct entry *entry = entry_or_null(pack->slots.at[slot]);
+        if (!entry || entry->state != DELAYED)
+            continue;
+        uint64_t due_ns = entry->due_ns + core.wall_ns - core.now_ns;
+        struct manifest_attribute attribute = {(uint8_t)slot, ATTRIBUTE_DUE, sizeof due_ns};
+        batch_append(batch, &attribute, sizeof attribute);
+        batch_append(batch, &due_ns, sizeof due_ns);
+    }
 }
 
 void manifest_plan(struct batch *batch, const struct pack *pack, unsigned first_slot) {
@@ -55,6 +80,7 @@ void manifest_plan(struct batch *batch, const struct pack *pack, unsigned first_
     size_t first = batch->bytes.count;
     batch_append(batch, &header, sizeof header);
     manifests_made++;
+    bool any_attribute = false;
     for (unsigned slot = first_slot; slot < pack->slots.count; slot++) {
         struct entry *entry = entry_or_null(pack->slots.at[slot]);
         if (!entry || entry->flags & VOIDED)
@@ -66,6 +92,7 @@ void manifest_plan(struct batch *batch, const struct pack *pack, unsigned first_
         struct manifest_record record = record_of(entry);
         batch_append(batch, &record, sizeof record);
         header.records++;
+        any_attribute |= entry->state == DELAYED;
     }
     for (unsigned i = 0; i < header.flows; i++) {
         struct manifest_flow sizes = {(uint16_t)strlen(flows[i]->queue->name),
@@ -74,16 +101,20 @@ void manifest_plan(struct batch *batch, const struct pack *pack, unsigned first_
         batch_append(batch, flows[i]->queue->name, sizes.name_size);
         batch_append(batch, flows[i]->origin->bytes, sizes.origin_size);
     }
+    if (any_attribute)
+        append_attributes(batch, pack, first_slot);
     uint64_t row = pack->id << IPCRT_PIECE_BITS | (pack->pieces - 1u);
     memcpy(batch->bytes.at + first, &header, sizeof header);
     row_seal(batch->bytes.at + first, batch->bytes.count - first, row);
     batch_write(batch, IPCRT_PUT_MANIFEST, row, first);
 }
 
-/* A flow whose queue is gone leads to the dead letters. Returns how many were sound. */
-static unsigned restore_flows(const char *at, const char *end, unsigned count,
+/* A flow whose queue is gone leads to the dead letters. Returns how many were sound, and moves
+ * `*cursor` past them. */
+static unsigned restore_flows(const char **cursor, const char *end, unsigned count,
                               struct flow **flows) {
     for (unsigned i = 0; i < count; i++) {
+        const char *at = *cursor;
         struct manifest_flow sizes;
         if ((size_t)(end - at) < sizeof sizes)
             return i;
@@ -96,9 +127,13 @@ static unsigned restore_flows(const char *at, const char *end, unsigned count,
         struct origin *origin = ipcrt_origin_intern(at + sizes.name_size, sizes.origin_size);
         flows[i] = flow_acquire(node ? OWNER(node, struct queue, node) : core.dead, origin);
         ipcrt_origin_release(origin);
-        at += sizes.name_size + sizes.origin_size;
+        *cursor = at + sizes.name_size + sizes.origin_size;
     }
     return count;
+}
+
+static uint64_t monotonic_from_wall(uint64_t wall_ns) {
+    return core.now_ns + LESSER(GREATER(wall_ns, core.wall_ns) - core.wall_ns, LONGEST_DELAY_NS);
 }
 
 static void restore_entry(struct pack *pack, const struct manifest_record *record,
@@ -114,15 +149,20 @@ static void restore_entry(struct pack *pack, const struct manifest_record *recor
     entry->priority = record->priority & 15;
     entry->fate = record->fate & 15;
     entry->flags = (record->flags & (FROM_SENDER | SUSPECT)) | IPCRT_PERSISTENT |
-                   (record->by_default ? BY_DEFAULT : 0);
+                   (record->by_default ? BY_DEFAULT : 0) |
+                   (record->flags & RECORD_DISPOSABLE ? DISPOSABLE : 0);
+    entry->returned = true; /* takes are not stored */
+    entry->due_ns = 0;
     pack_add(pack, entry, record->slot);
     if (flow->queue == core.dead && !entry->fate) {
         entry_settle(entry, IPCRT_DELETED);
         entry->fate = IPCRT_DELETED;
+        entry->flags &= ~DISPOSABLE;
+        entry->due_ns = NOT_HELD_BACK;
         entry->expires_ns = core.wall_ns;
         pack_changed(entry);
     } else if (entry->expires_ns && !entry->fate) {
-        entry->expires_ns = core.now_ns + GREATER(entry->expires_ns, core.wall_ns) - core.wall_ns;
+        entry->expires_ns = monotonic_from_wall(entry->expires_ns);
     }
     core.next_order = GREATER(core.next_order, entry->order + 1);
     PUSH(restored, entry->self);
@@ -141,6 +181,28 @@ static bool restore_records(struct pack *pack, const char *at, const struct mani
     return true;
 }
 
+/* The records before `first_slot` were in earlier rows. */
+static bool restore_attributes(struct pack *pack, size_t first_slot, const char *at,
+                               const char *end) {
+    while (at < end) {
+        struct manifest_attribute attribute;
+        uint64_t due_ns;
+        if ((size_t)(end - at) < sizeof attribute + sizeof due_ns)
+            return false;
+        memcpy(&attribute, at, sizeof attribute);
+        memcpy(&due_ns, at + sizeof attribute, sizeof due_ns);
+        at += sizeof attribute + sizeof due_ns;
+        if (attribute.kind != ATTRIBUTE_DUE || attribute.size != sizeof due_ns ||
+            attribute.slot < first_slot || attribute.slot >= pack->slots.count ||
+            !pack->slots.at[attribute.slot])
+            return false;
+        struct entry *entry = entry_at(pack->slots.at[attribute.slot]);
+        if (entry->due_ns != NOT_HELD_BACK)
+            entry->due_ns = monotonic_from_wall(due_ns);
+    }
+    return true;
+}
+
 bool ipcrt_restore_manifest(uint64_t row, const char *data, size_t size) {
     struct manifest_header header;
     if (size < sizeof header || !row_is_sound(data, size, row))
@@ -154,9 +216,12 @@ bool ipcrt_restore_manifest(uint64_t row, const char *data, size_t size) {
         return false;
     pack = pack ? pack : pack_new(row >> IPCRT_PIECE_BITS);
     struct flow *flows[IPCRT_PACK_SLOTS];
-    unsigned flow_count = restore_flows(data + records_end, data + size, header.flows, flows);
-    bool sound =
-        flow_count == header.flows && restore_records(pack, data + sizeof header, &header, flows);
+    const char *at = data + records_end;
+    size_t first_slot = pack->slots.count;
+    unsigned flow_count = restore_flows(&at, data + size, header.flows, flows);
+    bool sound = flow_count == header.flows &&
+                 restore_records(pack, data + sizeof header, &header, flows) &&
+                 restore_attributes(pack, first_slot, at, data + size);
     while (flow_count)
         flow_release(flows[--flow_count]);
     pack->pieces = pack->committed_pieces = (uint16_t)(piece + 1);
@@ -173,8 +238,13 @@ static int compare_order(const void *a, const void *b) {
 void ipcrt_restore_finish(void) {
     if (restored.count)
         qsort(restored.at, restored.count, sizeof(handle), compare_order);
-    for (size_t i = 0; i < restored.count; i++)
-        pool_insert(entry_at(restored.at[i]));
+    for (size_t i = 0; i < restored.count; i++) {
+        struct entry *entry = entry_at(restored.at[i]);
+        uint64_t due_ns = entry->due_ns;
+        pool_insert(entry);
+        if (due_ns > core.now_ns && !entry->flow->spool)
+            entry_hold_back(entry, due_ns);
+    }
     FREE_ARRAY(restored);
     packs_drop_empty();
 }

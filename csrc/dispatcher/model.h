@@ -41,13 +41,16 @@ enum entry_flag {
     SYNCHRONOUS = 32,
     STORING = 64,  /* the journal refers to it, and it is not offered yet */
     PLEDGED = 128, /* a transaction will acknowledge it */
-    VICTIM = 256,
+    VICTIM = 256,  /* of the plan being made; between plans, deferred (see victim.c) */
     TIMED = 512,
     AT_RISK = 1024,    /* counted in its sender's `at_risk` */
     VOIDED = 2048,     /* the batch being written leaves it out of its manifest */
     BY_DEFAULT = 4096, /* across a link, its persistence is for the destination to say */
     FOLLOWED = 8192,   /* it has an errand or a trail */
     AWAITED = 16384,   /* a reply that paid a debt, here or on another system */
+    /* A request that expires with its asker's time-out and leaves no letter, or a letter that the
+     * bound on expired ones may drop. The store keeps this too. */
+    DISPOSABLE = 32768,
 };
 
 struct entry {
@@ -60,13 +63,16 @@ struct entry {
         struct feed *feed;     /* OFFERED */
         struct client *holder; /* HELD */
         uint64_t due_ns;       /* DELAYED */
+        uint64_t wanted_ns;    /* READY: not 0 if a reader waits for the disk to give it up */
     };
     handle self;
     uint16_t flags;
     uint8_t state, priority;
     union {
         struct {
-            uint32_t pack : 24, pack_slot : 8; /* its pack's place in core.packs, or 0 */
+            uint32_t pack : 23;    /* its pack's place in core.packs, or 0 */
+            uint32_t returned : 1; /* a consumer may have seen it, even if that did not count */
+            uint32_t pack_slot : 8;
             uint16_t deliveries, timer_slot : 12, fate : 4;
         };
         uint64_t history; /* cleared as one word: a load that spans two fresh stores stalls */
@@ -115,6 +121,8 @@ struct origin {
     uint64_t tracers_version;
     bool asks, answers; /* its messages are requests, or replies */
     bool from_afar;     /* they came over a link */
+    bool published;     /* to a topic */
+    bool reports;       /* they are the runtime's confirmations or notifications */
     struct list flows;
     size_t size;
     char bytes[];
@@ -122,12 +130,15 @@ struct origin {
 
 struct group {
     uint32_t stored, held, reserved;   /* synchronous entries are not counted */
+    uint32_t reports;                  /* of the stored; dropping limits ignore them */
     uint32_t incoming, victims, acked; /* scratch of the plan being made */
     uint16_t filled, fresh_priorities; /* a bit for each priority */
     handle first[IPCRT_PRIORITIES];
     handle fresh[IPCRT_PRIORITIES]; /* nothing before it is READY */
     uint64_t blocks_at, drops_at;   /* the lowest of its limits that wait, and that drop */
-    ARRAY(uint16_t) limits;         /* the numbers of those that apply */
+    handle leading_report; /* in its chain only reports precede it, if it has this order: */
+    uint64_t leading_report_order;
+    ARRAY(uint16_t) limits; /* the numbers of those that apply */
     enum chain kind;
     uint32_t references;
     struct table_node node;
@@ -144,6 +155,8 @@ struct flow {
     uint64_t audience;
     uint32_t references;
     uint32_t manifest_index;
+    bool reports; /* as its origin said when it was made */
+    bool tallied; /* its entries have counts of their own, as reports or as dead letters */
     uint64_t manifest_stamp;
     struct list in_origin;
 };
@@ -155,15 +168,17 @@ struct hash_index {
 
 struct queue {
     struct group pool;
-    uint64_t bytes, held_bytes, reserved_bytes;
+    uint64_t bytes, held_bytes, reserved_bytes, report_bytes;
     uint64_t incoming_bytes, victim_bytes, acked_bytes;
     uint32_t linked; /* entries in the pool, in any state */
+    handle deferred; /* victims that a reader may yet take */
     uint32_t stored_at[IPCRT_PRIORITIES];
     uint64_t arrivals_at[IPCRT_PRIORITIES];
     bool grouped;          /* whether entries are chained by sender and type too */
     uint8_t counted_kinds; /* groups that limits look at keep counts: 1 or GROUP_KINDS */
     bool drops, watched, watched_for_hunger, enriched, deleted;
-    bool starved; /* a waiter lacks bytes, so none are promised to others */
+    uint16_t saving_for; /* the number of the limit that the next two are about */
+    bool starved; /* a waiter lacks bytes, or several places, so none are promised to others */
     bool saving;  /* that waiter has been overtaken enough, so those behind it wait too */
     bool hungry;  /* a reader is waiting, and nothing here is for it */
     struct ipcrt_queue_settings settings;
@@ -271,8 +286,9 @@ struct feed {
     uint16_t slot, generation;
     bool asking, poked, hopeful;
     uint64_t offered_ns;
-    uint64_t turn;  /* its place in the line */
-    uint64_t tasks; /* taken, and not finished by its app */
+    uint64_t hand_over_ns; /* until then its offers answer a call that waits; 0 once any is taken */
+    uint64_t turn;         /* its place in the line */
+    uint64_t tasks;        /* taken, and not finished by its app */
     struct selector selector;
     ARRAY(uint64_t) last_calls;
     struct list in_line, in_bucket, in_stocked, in_client_stocked;
@@ -314,6 +330,9 @@ struct client {
 
 #define CHUNK_BITS 12
 #define STREAM 16u /* this many messages from one lane in one pass make a stream */
+/* How long a waiting reader may leave an offer untaken while another reader, or a dropping limit,
+ * wants it. */
+#define GRACE_NS (10 * MILLISECONDS)
 
 struct core {
     uint64_t now_ns, wall_ns; /* read once a pass */
@@ -367,6 +386,8 @@ static inline size_t entry_size(const struct entry *entry) {
 static inline struct ipcrt_id entry_id(const struct entry *entry) {
     return (struct ipcrt_id){entry->flow->origin->id_prefix, entry->serial};
 }
+
+static inline bool entry_is_report(const struct entry *entry) { return entry->flow->reports; }
 
 static inline bool entry_precedes(const struct entry *a, const struct entry *b) {
     return a->priority != b->priority ? a->priority > b->priority : a->order < b->order;

@@ -5,7 +5,8 @@
 
 /* How long a receiver that is waiting gets to take a message whose sender will wait no longer. */
 #define HAND_OVER_NS (50 * MILLISECONDS)
-/* How many messages may pass one that lacks bytes, before the room is saved for it. */
+/* How many messages may pass one that lacks bytes or several places, before the room is saved for
+ * it. */
 #define MOST_OVERTAKING 64u
 
 struct parcel *parcel_new(struct client *client) {
@@ -288,9 +289,22 @@ static const struct item *parcel_item_in(const struct parcel *parcel, const stru
     return item;
 }
 
-static void note_lack_of_bytes(struct queue *queue, const struct parcel *parcel) {
-    if (parcel->obstructed_at != queue || (parcel->obstacle & 0xffff) != IPCRT_BYTES_LIMIT)
+/* Whether smaller parcels could go on using up the room that this one is waiting for. */
+static bool parcel_may_starve(const struct parcel *parcel, const struct queue *queue) {
+    unsigned limit = parcel->obstacle & 0xffff, places = 0;
+    if (parcel->obstructed_at != queue || limit != IPCRT_SIZE_LIMIT)
+        return parcel->obstructed_at == queue && limit == IPCRT_BYTES_LIMIT;
+    EACH_ITEM (item, parcel) {
+        places += item->entry && item->entry->flow->queue == queue;
+    }
+    return places > 1;
+}
+
+static void note_lack_of_room(struct queue *queue, const struct parcel *parcel) {
+    if (!parcel_may_starve(parcel, queue))
         return;
+    if (!queue->saving)
+        queue->saving_for = parcel->obstacle & 0xffff;
     uint64_t overtaken = queue->counters->arrived - parcel_item_in(parcel, queue)->arrived;
     queue->starved = true;
     /* Holding messages back from a reader that wants none of those here would free nothing. */
@@ -302,7 +316,7 @@ static enum fit waiter_try(struct queue *queue, struct parcel *parcel) {
     if (!queue->saving || parcel->client->held)
         return parcel_try(parcel, queue);
     uint32_t slot = parcel_item_in(parcel, queue)->route->slot;
-    parcel->obstacle = IPCRT_BYTES_LIMIT | slot << 16;
+    parcel->obstacle = queue->saving_for | slot << 16;
     parcel->obstructed_at = queue;
     return BLOCKED;
 }
@@ -319,7 +333,7 @@ static void waiter_admit(struct queue *queue, struct parcel *parcel, bool *stop)
         parcel_trace(parcel, IPCRT_TRACE_BLOCKED, 0);
     }
     if (fit == BLOCKED)
-        note_lack_of_bytes(queue, parcel);
+        note_lack_of_room(queue, parcel);
     if (fit == FITS_AFTER_RECALL)
         parcel_recall_credit(parcel);
     if (fit == FITS_AFTER_RECALL || (fit == FITS && may_free_places)) {

@@ -43,7 +43,9 @@ void pool_remove(struct entry *entry);
 void pool_hold(struct entry *entry, struct client *holder);
 void pool_unhold(struct entry *entry);
 void pool_make_ready(struct entry *entry);
-struct entry *pool_first_ready(struct group *group);
+void pool_mark_victim(struct entry *entry);
+struct entry *pool_first_ready(struct group *group, unsigned priorities);
+#define ALL_PRIORITIES ((1u << IPCRT_PRIORITIES) - 1)
 void pool_group(struct queue *queue);
 void pool_count_groups(struct queue *queue);
 struct entry *pool_bucket(struct queue *queue, enum chain chain, uint64_t hash);
@@ -56,6 +58,7 @@ bool selector_matches(const struct selector *selector, const struct entry *entry
 bool selectors_may_overlap(const struct selector *a, const struct selector *b);
 bool selector_may_find_more(struct selector *selector, struct queue *queue,
                             const struct entry *known);
+struct entry *selector_first(struct selector *selector, struct queue *queue, unsigned priorities);
 struct entry *selector_next(struct selector *selector, struct queue *queue);
 
 /* plan.c */
@@ -63,9 +66,16 @@ enum fit { FITS, FITS_AFTER_RECALL, BLOCKED, REJECTED, NEVER_FITS };
 void group_choose_limits(struct queue *queue, struct group *group);
 bool limit_waits(const struct ipcrt_limit *limit);
 unsigned flow_zero_limit(const struct flow *flow); /* IPCRT_NO_LIMIT unless it is synchronous */
+bool flow_drops(const struct flow *flow); /* whether a dropping limit counts its messages */
 enum fit plan_make_room(struct parcel *parcel, const struct queue *reaped);
 void plan_force_room(struct entry *entry);
 void plan_deinit(void);
+
+/* victim.c */
+bool victim_is_wanted(const struct entry *entry);
+void victim_defer(struct entry *entry);
+void victim_forget(struct entry *entry); /* a deferred one, which is being taken or removed */
+void victims_review(struct queue *queue);
 
 /* fate.c */
 void entry_settle(struct entry *entry, unsigned fate);
@@ -83,7 +93,9 @@ void entry_bury(struct entry *entry, unsigned fate);
 void entry_expire(struct entry *entry);
 void entry_set_aside(struct entry *entry);
 void entry_move(struct entry *entry, struct queue *queue, struct origin *origin);
+void entry_hold_back(struct entry *entry, uint64_t due_ns);
 #define BACKING_OFF NEVER
+#define LONGEST_DELAY_NS (UINT64_C(1) << 62)
 
 /* debt.c */
 void debt_open(const struct entry *request, struct client *taker);
@@ -101,7 +113,8 @@ void entry_follow(struct entry *entry);
 void entry_unfollow(struct entry *entry, unsigned fate);
 
 /* dead.c */
-void dead_letters_bound(struct entry *newest);
+void dead_letters_count(const struct entry *entry, int change);
+void dead_letters_trim(void);
 void dead_letters_deinit(void);
 
 /* timer.c */
@@ -200,6 +213,7 @@ void spool_attach(struct flow *flow);
 void spool_link(struct entry *entry);
 void spool_unlink(struct entry *entry);
 void spool_stir(struct entry *entry);
+bool spool_starts_with(const struct spool *spool, const struct entry *entry);
 
 /* inspect.c */
 void entry_describe(struct entry *entry, struct ipcrt_message *message);

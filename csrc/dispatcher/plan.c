@@ -5,9 +5,12 @@
  * other limits are checked; then victims that later ones made needless are spared. */
 #include "model.h"
 
-static ARRAY(struct entry *) victims;
+static ARRAY(struct entry *) victims, deferred;
 
-void plan_deinit(void) { FREE_ARRAY(victims); }
+void plan_deinit(void) {
+    FREE_ARRAY(victims);
+    FREE_ARRAY(deferred);
+}
 
 static bool limit_drops(const struct ipcrt_limit *limit) {
     return limit->strategy >= IPCRT_DROP_OLDEST;
@@ -84,12 +87,23 @@ unsigned flow_zero_limit(const struct flow *flow) {
     return IPCRT_NO_LIMIT;
 }
 
+bool flow_drops(const struct flow *flow) {
+    EACH_RULE (rule, flow) {
+        if (limit_drops(rule.limit))
+            return true;
+    }
+    return false;
+}
+
 static bool rule_exceeded(const struct rule *rule, bool with_credit) {
     const struct group *group = rule->group;
     const struct queue *queue = rule->queue;
     uint64_t count = (uint64_t)group->stored + group->incoming - group->victims;
     uint64_t bytes = queue->bytes + queue->incoming_bytes - queue->victim_bytes;
-    if (!limit_drops(rule->limit)) {
+    if (limit_drops(rule->limit)) {
+        count -= group->reports;
+        bytes -= queue->report_bytes;
+    } else {
         count += group->held - group->acked;
         bytes += queue->held_bytes - queue->acked_bytes;
     }
@@ -130,7 +144,8 @@ static struct group *victims_group(const struct rule *rule) {
 
 /* Walks one priority of a group from either end, to the first entry that may be dropped. */
 static struct entry *candidate_from(struct entry *entry, const struct group *group, bool oldest) {
-    while (entry && (entry->state == HELD || entry->flags & (SYNCHRONOUS | VICTIM))) {
+    while (entry && (entry->state == HELD || entry->flags & (SYNCHRONOUS | VICTIM) ||
+                     entry_is_report(entry))) {
         if (oldest)
             entry = entry_or_null(entry->links[group->kind].next);
         else if (entry->self == group->first[entry->priority])
@@ -139,6 +154,22 @@ static struct entry *candidate_from(struct entry *entry, const struct group *gro
             entry = entry_at(entry->links[group->kind].prev);
     }
     return entry;
+}
+
+/* Unread reports gather at the front of a dropping pool, so the walk past them is remembered. */
+static struct entry *skip_leading_reports(struct group *group, struct entry *first) {
+    if (!entry_is_report(first))
+        return first;
+    struct entry *report = entry_find(group->leading_report);
+    if (!report || report->order != group->leading_report_order ||
+        report->priority != first->priority)
+        report = first;
+    struct entry *next;
+    while ((next = entry_or_null(report->links[group->kind].next)) && entry_is_report(next))
+        report = next;
+    group->leading_report = report->self;
+    group->leading_report_order = report->order;
+    return next;
 }
 
 static void choose_victims(const struct rule *rule) {
@@ -150,7 +181,8 @@ static void choose_victims(const struct rule *rule) {
     unsigned count = 0;
     for (unsigned left = group->filled; left; left &= left - 1) {
         struct entry *first = entry_at(group->first[__builtin_ctz(left)]);
-        candidates[count++] = oldest ? first : entry_at(first->links[group->kind].prev);
+        candidates[count++] =
+            oldest ? skip_leading_reports(group, first) : entry_at(first->links[group->kind].prev);
     }
     do {
         struct entry *victim = NULL;
@@ -222,11 +254,37 @@ static void parcel_count(struct parcel *parcel, int change) {
             plan_count(parcel->items.at[i].entry, AS_INCOMING, change);
 }
 
+static bool victim_may_be_held(const struct entry *victim) {
+    EACH_RULE (rule, victim->flow) {
+        if (!limit_drops(rule.limit) && rule_exceeded(&rule, true))
+            return false;
+    }
+    return true;
+}
+
+/* Sets aside the victims that readers are waiting for, unless a blocking limit needs their room. */
+static void choose_deferred(void) {
+    size_t kept = 0;
+    for (size_t i = 0; i < victims.count; i++) {
+        struct entry *victim = victims.at[i];
+        if (victim_is_wanted(victim)) {
+            plan_count(victim, AS_VICTIM, -1);
+            if (!victim->flow->queue->settings.acks || victim_may_be_held(victim)) {
+                PUSH(deferred, victim);
+                continue;
+            }
+            plan_count(victim, AS_VICTIM, 1);
+        }
+        victims.at[kept++] = victim;
+    }
+    victims.count = kept;
+}
+
 static enum fit plan_once(struct parcel *parcel, bool promised) {
-    victims.count = 0;
+    victims.count = deferred.count = 0;
     parcel_count(parcel, 1);
     EACH_ITEM (item, parcel)
-        if (item->entry && item->entry->flow->queue->drops)
+        if (item->entry && item->entry->flow->queue->drops && !entry_is_report(item->entry))
             EACH_RULE (rule, item->entry->flow) {
                 if (limit_drops(rule.limit) && rule_exceeded(&rule, false))
                     choose_victims(&rule);
@@ -234,6 +292,8 @@ static enum fit plan_once(struct parcel *parcel, bool promised) {
     if (victims.count > 1 && (promised || plan_check(parcel) <= FITS_AFTER_RECALL))
         spare_victims(parcel->items.at, parcel->items.count, promised);
     enum fit fit = promised ? FITS : plan_check(parcel);
+    if (fit == FITS)
+        choose_deferred();
     parcel_count(parcel, -1);
     for (size_t i = 0; i < victims.count; i++)
         plan_count(victims.at[i], AS_VICTIM, -1);
@@ -257,10 +317,13 @@ static enum fit plan_apply(struct parcel *parcel, bool promised) {
     do
         fit = plan_once(parcel, promised);
     while (fit == FITS && victims_recalled());
-    if (fit == FITS)
-        for (size_t i = 0; i < victims.count; i++)
-            entry_drop(victims.at[i]);
-    return fit;
+    if (fit != FITS)
+        return fit;
+    for (size_t i = 0; i < deferred.count; i++)
+        victim_defer(deferred.at[i]);
+    for (size_t i = 0; i < victims.count; i++)
+        entry_drop(victims.at[i]);
+    return FITS;
 }
 
 /* Drops what must go if the parcel fits. Otherwise it only notes the obstacle. It first counts what
@@ -282,7 +345,7 @@ static bool might_drop(const struct entry *entry) {
 
 /* For an entry that is admitted whatever the waiting limits say. */
 COLD void plan_force_room(struct entry *entry) {
-    if (!might_drop(entry))
+    if (!might_drop(entry) || entry_is_report(entry))
         return;
     queue_reap(entry->flow->queue);
     struct item item = {.entry = entry};

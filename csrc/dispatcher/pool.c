@@ -91,10 +91,24 @@ void pool_count_groups(struct queue *queue) {
         return;
     queue->counted_kinds = GROUP_KINDS;
     EACH_IN_POOL (entry, queue) {
-        for (enum chain kind = 1; kind < GROUP_KINDS && !(entry->flags & SYNCHRONOUS); kind++)
-            ++*(entry->state == HELD ? &entry->flow->groups[kind]->held
-                                     : &entry->flow->groups[kind]->stored);
+        for (enum chain kind = 1; kind < GROUP_KINDS && !(entry->flags & SYNCHRONOUS); kind++) {
+            struct group *group = entry->flow->groups[kind];
+            if (entry->flags & VICTIM)
+                group->held += queue->settings.acks;
+            else
+                ++*(entry->state == HELD ? &group->held : &group->stored);
+        }
     }
+}
+
+COLD static void pool_tally(const struct entry *entry, int stored) {
+    if (stored && entry->fate)
+        dead_letters_count(entry, stored);
+    if (!entry_is_report(entry))
+        return;
+    for (enum chain kind = 0; kind < GROUP_KINDS; kind++)
+        entry->flow->groups[kind]->reports += (uint32_t)stored;
+    entry->flow->queue->report_bytes += (uint64_t)stored * entry_size(entry);
 }
 
 /* Both changes are -1, 0 or 1. */
@@ -103,6 +117,8 @@ static inline void pool_count(struct entry *entry, int stored, int held) {
     queue_stir(queue);
     if (UNLIKELY(entry->flags & SYNCHRONOUS))
         return;
+    if (UNLIKELY(entry->flow->tallied))
+        pool_tally(entry, stored);
     queue->pool.stored += (uint32_t)stored;
     queue->pool.held += (uint32_t)held;
     for (enum chain kind = 1; kind < queue->counted_kinds; kind++) {
@@ -114,6 +130,23 @@ static inline void pool_count(struct entry *entry, int stored, int held) {
     queue->held_bytes += (uint64_t)held * entry_size(entry);
 }
 
+/* A deferred victim is counted as it would be once taken. */
+void pool_mark_victim(struct entry *entry) {
+    pool_count(entry, -1, entry->flow->queue->settings.acks);
+    entry->flags |= VICTIM;
+}
+
+/* For an entry that is not held. */
+static inline void pool_uncount(struct entry *entry) {
+    if (LIKELY(!(entry->flags & VICTIM))) {
+        pool_count(entry, -1, 0);
+        return;
+    }
+    victim_forget(entry);
+    entry->flags &= ~VICTIM;
+    pool_count(entry, 0, -entry->flow->queue->settings.acks);
+}
+
 static inline void rouse_readers(const struct entry *entry) {
     if (UNLIKELY(!list_empty(&entry->flow->queue->dormant)))
         dormant_rouse_for(entry);
@@ -123,6 +156,7 @@ static inline void rouse_readers(const struct entry *entry) {
 void pool_insert(struct entry *entry) {
     struct queue *queue = entry->flow->queue;
     entry->state = READY;
+    entry->wanted_ns = 0;
     group_link(&queue->pool, entry, BY_POOL);
     if (queue->grouped)
         for (enum chain kind = 1; kind < GROUP_KINDS; kind++)
@@ -149,7 +183,7 @@ void pool_remove(struct entry *entry) {
         holder_forget(entry);
         pool_count(entry, 0, -1);
     } else {
-        pool_count(entry, -1, 0);
+        pool_uncount(entry);
     }
     group_unlink(&queue->pool, entry, BY_POOL);
     if (queue->grouped)
@@ -165,7 +199,7 @@ void pool_remove(struct entry *entry) {
 }
 
 void pool_hold(struct entry *entry, struct client *holder) {
-    pool_count(entry, -1, 0);
+    pool_uncount(entry);
     entry->flags &= ~SYNCHRONOUS;
     pool_count(entry, 0, 1);
     timer_clear(entry);
@@ -184,6 +218,7 @@ void pool_unhold(struct entry *entry) {
 
 void pool_make_ready(struct entry *entry) {
     entry->state = READY;
+    entry->wanted_ns = 0;
     for (enum chain kind = 0; kind < chained_kinds(entry->flow->queue); kind++) {
         struct group *group = entry->flow->groups[kind];
         handle *fresh = &group->fresh[entry->priority];
@@ -195,9 +230,10 @@ void pool_make_ready(struct entry *entry) {
     queue_stir(entry->flow->queue);
 }
 
-struct entry *pool_first_ready(struct group *group) {
-    while (group->fresh_priorities) {
-        unsigned priority = top_priority(group->fresh_priorities);
+/* `priorities` has a bit for each that is to be looked at. */
+struct entry *pool_first_ready(struct group *group, unsigned priorities) {
+    while (group->fresh_priorities & priorities) {
+        unsigned priority = top_priority(group->fresh_priorities & priorities);
         for (handle *fresh = &group->fresh[priority]; *fresh;) {
             struct entry *entry = entry_at(*fresh);
             if (entry->state == READY)

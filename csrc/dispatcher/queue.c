@@ -2,6 +2,8 @@
  * consumers hold from it are settled. */
 #include "model.h"
 
+#define MOST_OVER_SIZE 100000u
+
 static struct ipcrt_queue_counters counters_of_deleted;
 
 struct queue *ipcrt_queue_create(uint64_t number, const char *name,
@@ -39,6 +41,7 @@ void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_setting
     assert(limit_count > IPCRT_SIZE_LIMIT);
     credit_recall_queue(queue);
     queue->settings = *settings;
+    queue->settings.acks |= settings->standing;
     queue->limits.count = 0;
     memcpy(EXTEND(queue->limits, limit_count), limits, limit_count * sizeof *limits);
     queue->drops = false;
@@ -70,7 +73,9 @@ static uint64_t queue_empty(struct queue *queue, void (*end)(struct entry *, uns
         for (handle at = queue->pool.first[priority]; at;) {
             struct entry *entry = entry_at(at);
             at = entry->links[BY_POOL].next;
-            if (entry->state != HELD && !(entry->flags & SYNCHRONOUS)) {
+            if (entry->flags & VICTIM) {
+                entry_drop(entry);
+            } else if (entry->state != HELD && !(entry->flags & SYNCHRONOUS)) {
                 end(entry, fate);
                 count++;
             }
@@ -82,6 +87,25 @@ uint64_t ipcrt_queue_purge(struct queue *queue) {
     uint64_t count = queue_empty(queue, entry_throw_away, IPCRT_DELETED);
     queue->counters->dropped += count;
     return count;
+}
+
+static void publication_drop(struct entry *entry, unsigned fate) {
+    if (!entry->flow->origin->published || !flow_drops(entry->flow))
+        return;
+    core.dead->counters->dropped++;
+    entry_throw_away(entry, fate);
+}
+
+void ipcrt_queue_drop_publications(struct queue *queue) {
+    if (queue->drops && !queue->settings.keep_dropped)
+        queue_empty(queue, publication_drop, IPCRT_RECEIVER_GONE);
+}
+
+bool ipcrt_queue_overrun(const struct queue *queue) {
+    uint64_t size = queue->limits.at[IPCRT_SIZE_LIMIT].max;
+    if (size <= UINT32_MAX)
+        return queue->pool.stored >= size + MOST_OVER_SIZE;
+    return queue->drops && queue->pool.reports >= MOST_OVER_SIZE;
 }
 
 void ipcrt_queue_delete(struct queue *queue, unsigned fate) {

@@ -94,8 +94,25 @@ bool ipcrt_next_notice(struct ipcrt_notice *notice) {
     return true;
 }
 
+/* Reading a ring that came with descriptors would close them, which can block. So this takes only
+ * what it has peeked at, and leaves such a ring to the thread that closes the socket. */
+static enum ipcrt_bell_state bell_take_rings(int bell) {
+    static const char zeros[64];
+    char rings[sizeof zeros];
+    struct msghdr peeked = {.msg_iov = &(struct iovec){rings, sizeof rings}, .msg_iovlen = 1};
+    ssize_t count = recvmsg(bell, &peeked, MSG_DONTWAIT | MSG_PEEK);
+    if (count < 0 && (errno == EAGAIN || errno == EINTR || ipcrt_kernel_is_short()))
+        return IPCRT_BELL_QUIET;
+    if (count <= 0)
+        return IPCRT_BELL_CLOSED;
+    if (peeked.msg_flags & MSG_CTRUNC || memcmp(rings, zeros, (size_t)count))
+        return IPCRT_BELL_GARBLED;
+    recv(bell, rings, (size_t)count, MSG_DONTWAIT);
+    return IPCRT_BELL_QUIET;
+}
+
 static void bell_rang(struct client *client) {
-    enum ipcrt_bell_state state = ipcrt_bell_silence(client->bell);
+    enum ipcrt_bell_state state = bell_take_rings(client->bell);
     if (state != IPCRT_BELL_QUIET) /* Python learns of an end from the control socket */
         epoll_ctl(core.epoll, EPOLL_CTL_DEL, client->bell, NULL);
     if (state == IPCRT_BELL_GARBLED)
@@ -151,7 +168,8 @@ static void scan_everything(void) {
 
 static void scan_reviews(void) {
     EACH (struct queue, queue, &core.review, in_review) {
-        if (queue->review_ns <= core.now_ns || (queue->resting && core.inspecting))
+        if (queue->review_ns <= core.now_ns ||
+            ((queue->resting || queue->deferred) && core.inspecting))
             queue_stir(queue);
     }
 }

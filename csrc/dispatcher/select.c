@@ -158,13 +158,15 @@ static struct entry *bucket_first(const struct selector *selector, struct entry 
     return entry;
 }
 
-COLD static struct entry *selector_next_hashed(struct selector *selector, struct queue *queue) {
+COLD static struct entry *selector_first_hashed(struct selector *selector, struct queue *queue,
+                                                unsigned priorities) {
     if (selector->header.flags & IPCRT_BY_ID) {
         uint64_t hash = hash_mix(selector->header.id_prefix, selector->header.id_serial);
-        return bucket_first(selector, pool_bucket(queue, BY_ID, hash), BY_ID, ~0u);
+        return bucket_first(selector, pool_bucket(queue, BY_ID, hash), BY_ID, priorities);
     }
     struct entry *found = NULL;
-    for (unsigned left = queue->pool.filled; left && !found; left ^= 1u << top_priority(left)) {
+    for (unsigned left = queue->pool.filled & priorities; left && !found;
+         left ^= 1u << top_priority(left)) {
         uint64_t hash = hash_mix(selector->correlation, top_priority(left));
         found = bucket_first(selector, pool_bucket(queue, BY_CORRELATION, hash), BY_CORRELATION,
                              1u << top_priority(left));
@@ -194,18 +196,28 @@ bool selector_may_find_more(struct selector *selector, struct queue *queue,
     return false;
 }
 
-/* The READY match with the highest priority that arrived first. */
-struct entry *selector_next(struct selector *selector, struct queue *queue) {
+/* The READY match with the highest of these priorities that arrived first. */
+struct entry *selector_first(struct selector *selector, struct queue *queue, unsigned priorities) {
     if (UNLIKELY(selector->header.flags))
-        return selector_next_hashed(selector, queue);
+        return selector_first_hashed(selector, queue, priorities);
     if (!selector->patterns)
-        return pool_first_ready(&queue->pool);
+        return pool_first_ready(&queue->pool, priorities);
     selector_refresh(selector, queue);
     struct entry *best = NULL;
     for (size_t i = 0; i < selector->groups.count; i++) {
-        struct entry *entry = pool_first_ready(selector->groups.at[i]);
+        struct entry *entry = pool_first_ready(selector->groups.at[i], priorities);
         if (entry && (!best || entry_precedes(entry, best)))
             best = entry;
     }
     return best;
+}
+
+/* The best match that is not waiting for a commit. One that is holds up the later ones of its own
+ * priority, to keep their order; they came after it, so they wait no longer than it does. */
+inline struct entry *selector_next(struct selector *selector, struct queue *queue) {
+    struct entry *entry;
+    for (unsigned priorities = ALL_PRIORITIES;
+         (entry = selector_first(selector, queue, priorities)) && UNLIKELY(entry->flags & STORING);)
+        priorities = (1u << entry->priority) - 1;
+    return entry;
 }

@@ -11,8 +11,6 @@
 #define REST_NS (3 * MILLISECONDS)
 #define DEEP 8192u
 #define DEEP_BYTES (16u << 20)
-/* How long a waiting reader may leave an offer untaken while another wants it. */
-#define GRACE_NS (10 * MILLISECONDS)
 
 void queue_reap(struct queue *queue) {
     EACH (struct feed, feed, &queue->stocked, in_stocked) {
@@ -76,14 +74,24 @@ static void feed_claim(struct feed *feed) {
     }
 }
 
-/* Returns the entry that it stopped at for want of the disk, if any. */
+/* A suspect is delivered on its own, and so is a deferred victim, since the pool never held it
+ * together with what replaced it. */
+#define OFFERED_ALONE (SUSPECT | VICTIM)
+
+static bool feed_takes_no_more(const struct feed *feed) {
+    return feed->client->broken || (feed->count && (feed_offered(feed, 0)->flags |
+                                                    feed_offered(feed, feed->count - 1)->flags) &
+                                                       OFFERED_ALONE);
+}
+
+/* Returns the entry that it would offer next but for the disk, if any. */
 HOT static struct entry *feed_fill(struct feed *feed, uint32_t most) {
     struct queue *queue = feed->queue;
     uint32_t before = feed->count;
-    if (queue->settings.standing)
+    if (queue->settings.acks)
         most = (uint32_t)LESSER(
             most, IPCRT_MAX_UNACKED - LESSER(feed->client->counters->unacked, IPCRT_MAX_UNACKED));
-    if (feed->client->broken || (before && feed_offered(feed, 0)->flags & SUSPECT))
+    if (feed_takes_no_more(feed))
         return NULL;
     struct entry *entry, *pending = NULL;
     while (feed->count < most && (entry = selector_next(&feed->selector, queue))) {
@@ -91,19 +99,33 @@ HOT static struct entry *feed_fill(struct feed *feed, uint32_t most) {
             entry_expire(entry);
             continue;
         }
-        if (UNLIKELY(entry->flags & STORING || (!entry->body && feed_carries(feed, entry)))) {
-            pending = entry;
-            if (!(entry->flags & STORING))
-                pack_load(entry);
+        if (UNLIKELY(!entry->body) && feed_carries(feed, entry)) {
+            pack_load(pending = entry);
             break;
         }
-        if (UNLIKELY(entry->flags & SUSPECT))
+        if (UNLIKELY(entry->flags & OFFERED_ALONE))
             most = 1;
         if (feed->count >= most || !feed_offer(feed, entry))
             break;
     }
     if (feed->count > before)
         feed_publish(feed);
+    return pending;
+}
+
+/* Offers what a waiting reader asks for. Returns whether it has to wait for the disk. */
+static bool feed_satisfy(struct feed *feed, uint32_t demand) {
+    uint32_t before = feed->count;
+    struct entry *pending = feed_fill(feed, demand);
+    if (feed->count > before)
+        feed->hand_over_ns = core.now_ns + GRACE_NS;
+    if (feed->count)
+        return false;
+    if (!pending && (pending = selector_first(&feed->selector, feed->queue, ALL_PRIORITIES)) &&
+        !(pending->flags & STORING))
+        return false;
+    if (pending)
+        pending->wanted_ns = NEVER;
     return pending;
 }
 
@@ -126,7 +148,8 @@ static bool feed_in_nobodys_way(const struct feed *feed) {
 
 static bool feed_may_lie_dormant(struct feed *feed) {
     struct selector *selector = &feed->selector;
-    if (!selector->term || feed->last_calls.count || selector_next(selector, feed->queue))
+    if (!selector->term || feed->last_calls.count ||
+        selector_first(selector, feed->queue, ALL_PRIORITIES))
         return false;
     if (selector_may_find_more(selector, feed->queue, NULL))
         EACH (struct feed, other, &feed->queue->stocked, in_stocked) {
@@ -152,7 +175,7 @@ static void serve_demand(struct queue *queue, bool reviewing) {
         feed->asking = demand;
         if (!demand)
             continue;
-        bool pending = (ordered && !feed_in_nobodys_way(feed)) || feed_fill(feed, demand);
+        bool pending = (ordered && !feed_in_nobodys_way(feed)) || feed_satisfy(feed, demand);
         answer_last_calls(feed, pending);
         unsatisfied |= !feed->count;
         hungry |= !feed->count && !pending;
@@ -239,8 +262,12 @@ void queue_serve(struct queue *queue) {
     bool reviewing = list_linked(&queue->in_review) && queue->review_ns <= core.now_ns;
     if (reviewing)
         list_remove(&queue->in_review);
+    if (UNLIKELY(queue == core.dead))
+        dead_letters_trim();
     serve_waiters(queue);
     serve_demand(queue, reviewing);
+    if (UNLIKELY(queue->deferred))
+        victims_review(queue);
     if (!list_empty(&queue->waiters))
         waiters_withdraw(queue);
     serve_prefetch(queue);

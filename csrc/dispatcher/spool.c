@@ -57,6 +57,10 @@ void spool_stir(struct entry *entry) {
     list_add(&core.spools, &spool->in_stirred);
 }
 
+bool spool_starts_with(const struct spool *spool, const struct entry *entry) {
+    return spool->first[entry->priority] == entry->self;
+}
+
 void spool_link(struct entry *entry) {
     chain_append(&entry->flow->spool->first[entry->priority], entry, IN_SPOOL);
     if (!(entry->flags & IPCRT_PERSISTENT) || entry->pack)
@@ -138,6 +142,7 @@ static void entry_pack(struct entry *entry, unsigned origin, char *records,
         .origin = (uint8_t)origin,
         .flags = (entry->flags & IPCRT_PERSISTENT ? WIRE_PERSISTENT : 0) |
                  (entry->flags & BY_DEFAULT ? WIRE_BY_DEFAULT : 0) |
+                 (entry->flags & DISPOSABLE ? WIRE_TTL_FROM_TIMEOUT : 0) |
                  (entry->flags & IPCRT_CONFIRM_CONSUMED ? WIRE_CONFIRM_CONSUMED : 0)};
     memcpy(records + packed->size, &record, WIRE_RECORD_BYTES);
     packed->size += WIRE_RECORD_BYTES;

@@ -7,7 +7,12 @@
 
 _Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum wire_flag { WIRE_PERSISTENT = 1, WIRE_BY_DEFAULT = 2, WIRE_CONFIRM_CONSUMED = 4 };
+enum wire_flag {
+    WIRE_PERSISTENT = 1,
+    WIRE_BY_DEFAULT = 2,
+    WIRE_CONFIRM_CONSUMED = 4,
+    WIRE_TTL_FROM_TIMEOUT = 8
+};
 
 struct wire_record {
     uint64_t number, serial, created_ns;

@@ -22,6 +22,7 @@ from ipcrt.home import Home
 
 _LEAST_DESCRIPTORS = 4096
 _LEAST_DISK, _AMPLE_DISK, _LEAST_SHARED_MEMORY = 16 << 20, 1 << 30, 1 << 20
+_MANY_LETTERS, _MANY_LETTER_BYTES = 10_000, 64 << 20
 _VOLATILE = "tmpfs", "ramfs", "overlay"
 _REMOTE = "nfs", "cifs", "smb", "9p", "ceph", "fuse.", "virtiofs"
 Level = Literal["ok", "warning", "problem"]
@@ -167,6 +168,10 @@ def _running(now: counters.Counters) -> Iterator[Finding]:
         if queue.kind == "dead":
             found = counted(queue.depth, "message")
             yield _judge("dead letters", found, queue.depth, "warning", "see `ipcrt dead ls`")
+            if queue.kept >= _MANY_LETTERS or queue.kept_bytes >= _MANY_LETTER_BYTES:
+                found = f"{counted(queue.kept, 'letter')} of {size(queue.kept_bytes)} with no bound"
+                remedy = "they can fill the disk; use `ipcrt dead retry` or `ipcrt dead drop`"
+                yield Finding("stored dead letters", "warning", found, remedy)
     for link in now.links:
         found = f"{link.state}, with {counted(link.backlog, 'message')} waiting"
         found += f": {link.last_error}" if link.last_error else ""

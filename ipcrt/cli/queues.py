@@ -85,6 +85,9 @@ LimitOption = Annotated[
 ]
 PersistentOption = Annotated[bool | None, typer.Option(help="Keep messages on disk (yes).")]
 TtlOption = Annotated[str | None, typer.Option(metavar="SECONDS", help="A message's lifetime.")]
+OnExpiryOption = Annotated[
+    str | None, typer.Option(metavar="ACTION", help="dead_letter (the default) or discard.")
+]
 KeepDroppedOption = Annotated[bool | None, typer.Option(help="Dead-letter drops (no).")]
 MaxDeliveriesOption = Annotated[
     int | None, typer.Option(metavar="N", help="Deliveries before a message is dead-lettered.")
@@ -103,6 +106,7 @@ def add(
     limits: LimitOption = None,
     persistent: PersistentOption = None,
     ttl: TtlOption = None,
+    on_expiry: OnExpiryOption = None,
     keep_dropped: KeepDroppedOption = None,
     max_deliveries: MaxDeliveriesOption = None,
     retry_delay: RetryDelayOption = None,
@@ -131,6 +135,7 @@ def alter(
     limits: LimitOption = None,
     persistent: PersistentOption = None,
     ttl: TtlOption = None,
+    on_expiry: OnExpiryOption = None,
     keep_dropped: KeepDroppedOption = None,
     max_deliveries: MaxDeliveriesOption = None,
     retry_delay: RetryDelayOption = None,

@@ -13,7 +13,7 @@ from ipcrt.config.links import Bridge, Link, check_links, check_routes, split_ho
 from ipcrt.config.rules import Allow, Deny
 from ipcrt.config.stomp import Stomp
 from ipcrt.errors import ConfigError
-from ipcrt.settings import Positive, QueueSettings, Table, parse_bytes
+from ipcrt.settings import DeadSettings, Positive, QueueSettings, Table, parse_bytes
 
 DEFAULT_CONNECTIONS = 4096
 MAX_ALIAS_STEPS = 16
@@ -77,6 +77,7 @@ class Alias(Table, kw_only=True):
 class Config(Table, kw_only=True, dict=True):
     system: str | None = None
     queue: dict[str, QueueSettings] = field(default_factory=dict)
+    dead: DeadSettings = field(default_factory=DeadSettings)
     alias: dict[str, str | Alias] = field(default_factory=dict)
     system_alias: dict[str, str] = field(default_factory=dict)
     bridge: Bridge = field(default_factory=Bridge)

@@ -12,7 +12,7 @@ from ipcrt._core import lib
 from ipcrt.dispatcher.app import intern, origin_bytes
 from ipcrt.dispatcher.directory import Directory
 from ipcrt.dispatcher.loop import Loop
-from ipcrt.dispatcher.queues import Queue, Queues
+from ipcrt.dispatcher.queues import Queues
 from ipcrt.errors import Error
 from ipcrt.origin import REASONS, Origin, message_id
 from ipcrt.policy import Steps
@@ -20,7 +20,6 @@ from ipcrt.policy import Steps
 log = logging.getLogger("ipcrt.dispatcher")
 
 PRIORITY = 4  # as ipcrt_inject gives it
-MOST_OVER_SIZE = 100_000
 
 
 MessageId = Annotated[str, Meta(pattern="^[0-9a-f]{32}$")]
@@ -58,7 +57,7 @@ class Post:
             queue, fate = self._directory.destination(None, steps, type), 0
         except Error:
             queue, fate = self._queues.dead, lib.IPCRT_NO_SUCH_QUEUE
-        if _is_overrun(queue):
+        if lib.ipcrt_queue_overrun(queue.core):
             queue, fate = self._queues.dead, lib.IPCRT_EVICTED
         origin = intern(
             self._directory.addressed(
@@ -104,11 +103,6 @@ class Post:
             origin.sender,
             origin.to,
         )
-
-
-def _is_overrun(queue: Queue) -> bool:
-    size = queue.settings.size
-    return isinstance(size, int) and lib.ipcrt_queue_stored(queue.core, 0) >= size + MOST_OVER_SIZE
 
 
 def _take_origin(notice: Any) -> Origin:

@@ -10,7 +10,7 @@ from ipcrt.control import QueueInfo, Waiter
 from ipcrt.counters import KINDS
 from ipcrt.dispatcher.segment import Segment
 from ipcrt.errors import NoSuchQueue
-from ipcrt.settings import Limit, QueueSettings
+from ipcrt.settings import DeadSettings, Limit, QueueSettings
 
 _UNLIMITED = 2**63
 _MOST_WAITERS_SHOWN = 10_000
@@ -60,6 +60,7 @@ class Queue:
         self.asked = self.settings = QueueSettings()
         self.limit_texts: list[str] = []
         self.configured = self.deleted = False
+        self.acks = False  # an own queue whose app acknowledges
         self.hidden = kind in _HIDDEN
         self.routes: set[Any] = set()
         self.feeds: set[Any] = set()
@@ -74,6 +75,7 @@ class Queue:
             "retry_delay_ns": round(float(filled.retry_delay or 0) * 1e9),
             "max_deliveries": filled.max_deliveries,
             "standing": self.keeps_messages,
+            "acks": self.acks,
             "transmission": self.kind == "transmission",
             "untraced": self.kind in ("inbound", "outlet", "receipts"),
             "outgoing": self.kind == "outgoing",
@@ -81,6 +83,7 @@ class Queue:
             "eager": self.kind == "replies",
             "ordered": self.kind == "temporary",
             "keep_dropped": filled.keep_dropped,
+            "discard_expired": filled.on_expiry == "discard",
         }
         strategy = _strategy(filled.when_full)
         limits = [
@@ -173,9 +176,10 @@ class Queues:
             "or use `wait_for`"
         )
 
-    def create(self, name: str, kind: str, asked: QueueSettings) -> Queue:
+    def create(self, name: str, kind: str, asked: QueueSettings, acks: bool = False) -> Queue:
         filled_in(kind, asked)
         queue = Queue(next(self._numbers), name, kind, self._system, self._segment)
+        queue.acks = acks
         queue.configure(asked)
         self.by_name[name] = queue
         self.standing_count += kind == "standing"
@@ -183,11 +187,19 @@ class Queues:
             listener(queue)
         return queue
 
-    def delete(self, queue: Queue, fate: int) -> None:
+    def limit_dead_letters(self, bound: DeadSettings) -> None:
+        most = (
+            _UNLIMITED if each == "unlimited" else each for each in (bound.size, bound.max_bytes)
+        )
+        lib.ipcrt_dead_letters_limit(*most)
+
+    def delete(self, queue: Queue, fate: int, drop_publications: bool = False) -> None:
         for listener in self.on_deleted:
             listener(queue)
         for opened in (*queue.routes, *queue.feeds):
             opened.close()
+        if drop_publications:
+            lib.ipcrt_queue_drop_publications(queue.core)
         lib.ipcrt_queue_delete(queue.core, fate)
         queue.deleted = True
         del self.by_name[queue.name]

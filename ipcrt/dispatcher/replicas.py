@@ -60,7 +60,8 @@ class Replicas:
     def apply_config(self, config: Config) -> None:
         for name, asked in config.replicated().items():
             retries = {"max_deliveries": asked.max_deliveries, "retry_delay": asked.retry_delay}
-            self._provide(name, "replicated", QueueSettings(broker=asked.broker, **retries))  # type: ignore[arg-type]
+            fetched = QueueSettings(broker=asked.broker, on_expiry=asked.on_expiry, **retries)  # type: ignore[arg-type]
+            self._provide(name, "replicated", fetched)
             sending = structs.replace(asked, **dict.fromkeys(retries))
             if self._provide(OUTGOING_PREFIX + name, "outgoing", sending):
                 definition = database.QueueDefinition(sending, False)

@@ -116,7 +116,7 @@ class Sessions:
             system.links.link_up(app, app.own_queue)
         elif name not in system.queues.by_name:
             kind = "outlet" if name.startswith(names.CARRIER_PREFIX) else "own"
-            app.own_queue = system.queues.create(name, kind, request.settings)
+            app.own_queue = system.queues.create(name, kind, request.settings, request.acks)
         welcome = control.Welcome(name, system.name, app.id_prefix, time.monotonic_ns())
         asked.answer(welcome, app.handed_over)
         peer.on_sent = app.announce
@@ -188,7 +188,7 @@ class Sessions:
             system.links.link_down(app)
             system.queues.delete(app.own_queue, 0)
         elif app.own_queue and not system.stopping:
-            system.queues.delete(app.own_queue, lib.IPCRT_RECEIVER_GONE)
+            system.queues.delete(app.own_queue, lib.IPCRT_RECEIVER_GONE, drop_publications=orderly)
         system.directory.replies.forget(app.id_prefix)
         lib.ipcrt_client_close(app.core, orderly)
         if not system.stopping:

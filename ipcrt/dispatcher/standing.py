@@ -65,6 +65,7 @@ class Standing:
         check_no_cycle(starts, triggers_of, config, self._directory.system)
 
     def apply_config(self, config: Config) -> None:
+        self._queues.limit_dead_letters(config.dead)
         lib.ipcrt_settle(ffi.NULL)
         for name, asked in config.queue.items():
             if asked.broker is not None:

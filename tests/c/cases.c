@@ -63,7 +63,9 @@ static uint64_t send_on(unsigned route, uint8_t flags, uint32_t size) {
 }
 
 static bool is_waiting(uint64_t serial) { return parcel_find(scene.app.client, serial); }
-static struct entry *oldest(struct queue *queue) { return pool_first_ready(&queue->pool); }
+static struct entry *oldest(struct queue *queue) {
+    return pool_first_ready(&queue->pool, ALL_PRIORITIES);
+}
 
 static void a_place_freed_by_a_waiter_goes_to_the_longest_waiter(void) {
     scene_open();
@@ -316,10 +318,12 @@ static void only_letters_that_are_there_count_towards_their_bound(void) {
     struct entry *first = oldest(core.dead);
     for (unsigned i = 0; i < 3 * BOUND; i++) {
         inject_letters(1);
+        ipcrt_settle(NULL);
         entry_consume(entry_at(first->links[BY_POOL].prev));
     }
     CHECK(core.dead->linked == 1 && !scene.dead_counters.dropped);
     inject_letters(BOUND + 4);
+    ipcrt_settle(NULL);
     CHECK(core.dead->linked == BOUND && scene.dead_counters.dropped == 5);
     scene_end();
 }

@@ -11,6 +11,15 @@ static uint64_t reserved_in(const struct queue *queue, const struct group *group
     return places;
 }
 
+/* A deferred victim counts as if it had been taken. */
+static bool counts_as_held(const struct entry *entry) {
+    return entry->state == HELD || (entry->flags & VICTIM && entry->flow->queue->settings.acks);
+}
+
+static bool counts_as_stored(const struct entry *entry) {
+    return entry->state != HELD && !(entry->flags & (SYNCHRONOUS | VICTIM));
+}
+
 /* Returns whether the group is within its limits. */
 static bool check_group(const struct queue *queue, const struct group *group) {
     uint64_t stored = 0, held = 0, pledged = 0, members = 0, chained = 0;
@@ -18,8 +27,8 @@ static bool check_group(const struct queue *queue, const struct group *group) {
         if (entry->flow->groups[group->kind] != group)
             continue;
         members++;
-        held += entry->state == HELD;
-        stored += entry->state != HELD && !(entry->flags & SYNCHRONOUS);
+        held += counts_as_held(entry);
+        stored += counts_as_stored(entry);
         pledged += !!(entry->flags & PLEDGED);
     }
     EACH_ENTRY(entry, group) {
@@ -53,9 +62,11 @@ static bool check_bytes(const struct queue *queue) {
     uint64_t bytes = 0, counted = 0, count = 0, linked = 0;
     EACH_ENTRY(entry, &queue->pool) {
         linked++;
-        bytes += entry->flags & SYNCHRONOUS ? 0 : entry_size(entry);
-        counted += entry->flags & (SYNCHRONOUS | PLEDGED) ? 0 : entry_size(entry);
-        count += !(entry->flags & (SYNCHRONOUS | PLEDGED));
+        if (!counts_as_held(entry) && !counts_as_stored(entry))
+            continue;
+        bytes += entry_size(entry);
+        counted += entry->flags & PLEDGED ? 0 : entry_size(entry);
+        count += !(entry->flags & PLEDGED);
     }
     CHECK(queue->linked == linked && queue->bytes + queue->held_bytes == bytes);
     CHECK(ipcrt_queue_stored(queue, 0) == queue->pool.stored);
@@ -72,7 +83,20 @@ static bool hands_over(const struct queue *queue) {
     return false;
 }
 
+static void check_kept_letters(void) {
+    uint64_t kept = 0, bytes = 0;
+    EACH_ENTRY(entry, &core.dead->pool) {
+        if (entry->state != HELD && entry->flags & IPCRT_PERSISTENT &&
+            entry->fate != IPCRT_EXPIRED) {
+            kept++;
+            bytes += entry_size(entry);
+        }
+    }
+    CHECK(core.dead->counters->kept == kept && core.dead->counters->kept_bytes == bytes);
+}
+
 void check_counts(void) {
+    check_kept_letters();
     for (struct place *place = world.places; place < world.places + QUEUES; place++) {
         struct queue *queue = place->queue;
         bool within = check_bytes(queue);
@@ -132,6 +156,8 @@ void check_at_rest(void) {
             bool due = (entry->state == DELAYED && entry->due_ns <= core.now_ns) ||
                        (entry->state != HELD && entry_overdue(entry));
             CHECK(!due || (entry->flags & TIMED && timers_next_ns() < core.now_ns + TICK_NS));
+            CHECK(!(entry->flags & VICTIM) ||
+                  (entry->state == OFFERED && list_linked(&place->queue->in_review)));
             CHECK(entry->fate || entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS | AT_RISK));
         }
     }

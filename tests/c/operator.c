@@ -123,7 +123,8 @@ static bool browse(struct queue *queue, struct ipcrt_message *last) {
     }
     long expected = 0;
     EACH_ENTRY(entry, &queue->pool) {
-        expected += entry->state != HELD && !(entry->flags & STORING) && !entry_overdue(entry);
+        expected +=
+            entry->state != HELD && !(entry->flags & (STORING | VICTIM)) && !entry_overdue(entry);
     }
     CHECK(shown == expected);
     return shown;
@@ -201,10 +202,19 @@ static uint64_t persistent_digest(void) {
     uint64_t digest = 0;
     for (unsigned number = 0; number < QUEUES; number++) {
         EACH_ENTRY(entry, &world.places[number].queue->pool) {
-            uint64_t fields[] = {
-                number,           entry->serial,     entry->order,      entry->priority,
-                entry->fate,      entry->created_ns, entry_size(entry), entry->correlation,
-                entry->expires_ns};
+            uint64_t due_ns =
+                entry->state == DELAYED && entry->due_ns > core.now_ns ? entry->due_ns : 0;
+            uint64_t fields[] = {number,
+                                 entry->serial,
+                                 entry->order,
+                                 entry->priority,
+                                 entry->fate,
+                                 entry->created_ns,
+                                 entry_size(entry),
+                                 entry->correlation,
+                                 entry->expires_ns,
+                                 entry->flags & DISPOSABLE,
+                                 due_ns};
             const struct origin *origin = entry->flow->origin;
             if (entry->flags & IPCRT_PERSISTENT && !entry_overdue(entry))
                 digest += hash_bytes(origin->bytes, origin->size,

@@ -51,7 +51,7 @@ class Hello(Request):  # Welcome, with the lanes, the life word and the bell
 
 
 class Goodbye(Request):  # none: the dispatcher closes the connection
-    pass
+    orderly: bool = True  # If not, it counts as a death.
 
 
 class OpenRoute(Request):  # RouteOpened

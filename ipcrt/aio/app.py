@@ -1,6 +1,7 @@
 """The asyncio app. `ipcrt.App` documents each call."""
 
 import os
+import sys
 from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
 from functools import partial
 from time import monotonic
@@ -12,7 +13,7 @@ from ipcrt.aio.driver import Errands, Turns, drive
 from ipcrt.aio.endpoint import AsyncEndpoint, reply
 from ipcrt.aio.parts import Loan, Receipt, Transaction
 from ipcrt.client import queues, receiving, sending, subscriptions
-from ipcrt.client.app import BaseApp, close_when_forgotten, new_lifeline
+from ipcrt.client.app import BaseApp, close_when_forgotten, is_failure, new_lifeline
 from ipcrt.client.lifeline import Lifeline
 from ipcrt.control import QueueInfo
 from ipcrt.errors import Closed, MessagesLost, Timeout
@@ -95,7 +96,7 @@ class App(BaseApp):
         """Flush, give back what is unacknowledged, and disconnect."""
         try:
             await self._errands.finish()
-            await drive(self._lifeline.close())
+            await drive(self._lifeline.close(failed=is_failure(sys.exception())))
         finally:
             if not self._lifeline.ended:
                 self._lifeline.abandon()

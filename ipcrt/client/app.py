@@ -76,6 +76,11 @@ def _is_dying_of_an_exception() -> bool:
     return isinstance(error, Exception) and not hasattr(sys, "ps1")
 
 
+def is_failure(error: BaseException | None) -> bool:
+    """Ctrl-C, a cancellation and a successful exit say nothing against the messages in hand."""
+    return bool(error.code) if isinstance(error, SystemExit) else isinstance(error, Exception)
+
+
 def finish_send(
     lifeline: Lifeline,
     draft: Draft,
@@ -133,8 +138,11 @@ class App(Endpoint, BaseApp):
                 raise
 
     def close(self) -> None:
-        """Flush, give back what is unacknowledged, and disconnect."""
-        run(self._lifeline.close())
+        """Flush, give back what is unacknowledged, and disconnect.
+
+        While an error is being raised or handled, what is given back counts as delivered.
+        """
+        run(self._lifeline.close(failed=is_failure(sys.exception())))
 
     def flush(self) -> None:
         """Return once every earlier send and ack has taken effect."""

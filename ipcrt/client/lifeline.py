@@ -54,6 +54,7 @@ class Lifeline:
     ) -> None:
         self.home, self.name, self.settings = home, name, settings
         self.login: str | None = None
+        self.acks = False  # see control.Hello
         self.line: Line
         self.reconnects = True
         self.topics: set[str] = set()
@@ -98,7 +99,7 @@ class Lifeline:
         return admin.connect(self.home)
 
     def _connect(self, channel: socket.socket, deadline: float) -> Operation[None]:
-        hello = control.Hello(lib.IPCRT_PROTOCOL, self.name, self.settings, self.login)
+        hello = control.Hello(lib.IPCRT_PROTOCOL, self.name, self.settings, self.login, self.acks)
         try:
             line = yield from Line.open(channel, hello, deadline)
         except BaseException:
@@ -237,7 +238,8 @@ class Lifeline:
             self._messages_lost = False
             raise self._loss()
 
-    def close(self, deadline: float = FOREVER) -> Operation[None]:
+    def close(self, deadline: float = FOREVER, failed: bool = False) -> Operation[None]:
+        """If the app has `failed`, the messages that it holds count as delivered."""
         if self._ended:
             return
         self._ended = f"the app {self.name!r} has been closed"
@@ -247,7 +249,8 @@ class Lifeline:
             yield from self._flush(line, deadline)
             line.closed_by_app = True
             with suppress(Lost):
-                yield from line.call(control.Goodbye(), deadline=deadline)
+                goodbye = control.Goodbye(orderly=not (failed and line.unacked))
+                yield from line.call(goodbye, deadline=deadline)
         except Lost:
             self._mourn()
         finally:

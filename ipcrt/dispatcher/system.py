@@ -132,7 +132,7 @@ class System:
             control.Ping: self._for_admins(self.links.ping),
             control.ReadCounters: self._for_admins(self._counters_for),
         }, {
-            control.Goodbye: lambda asked, _: asked.peer.end(orderly=True),
+            control.Goodbye: lambda asked, goodbye: asked.peer.end(goodbye.orderly),
             control.OpenRoute: self.traffic.open_route,
             control.OpenFeed: self.traffic.open_feed,
             control.OpenArena: self.arenas.open,

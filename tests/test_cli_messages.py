@@ -149,7 +149,7 @@ def test_a_message_that_a_listener_cannot_write_becomes_a_dead_letter(shared):
         app.send("unwritten", b"precious", type="unwritten")
         assert listening.result().returncode != 0
     with app.recv("ipcrt.dead", type="unwritten", timeout=PATIENCE) as letter:
-        assert (letter.body, letter.headers) == (b"precious", {"first_sender": app.name})
+        assert (letter.body, letter.sender, letter.headers) == (b"precious", app.name, {})
 
 
 def test_a_pause_in_a_non_blocking_input_is_not_its_end(shared, queue):

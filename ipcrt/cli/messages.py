@@ -13,7 +13,7 @@ from typing import Annotated, Any
 import typer
 
 import ipcrt
-from ipcrt.cli import output, records
+from ipcrt.cli import output, records, sinks
 from ipcrt.cli.options import (
     CountOption,
     HomeOption,
@@ -23,10 +23,14 @@ from ipcrt.cli.options import (
     key_values,
     seconds,
 )
+from ipcrt.cli.stopping import ReaderWatch, StopSignals
+from ipcrt.client.app import new_lifeline
+from ipcrt.client.operation import run
 
 MAX_BODY_BYTES = 2**30
 _CHUNK_BYTES = 2**16
 _STDIN = 0
+_RECONNECT_SECONDS = 30
 
 NameOption = Annotated[
     str | None, typer.Option("--name", metavar="APP", help="Connect under this name.")
@@ -105,8 +109,11 @@ def send(
             for each in chain.from_iterable(batches):
                 app.publish(to, each, **options)
         elif request:
+            render, reader = _renderer(lines, json=False), ReaderWatch()
             for each in chain.from_iterable(batches):
-                _write(app.request(to, each, **options), lines, json=False)
+                with reader:
+                    reply = app.request(to, each, **options)
+                output.write(render(reply))
         else:
             _send_batches(app, to, batches, options)
 
@@ -196,7 +203,7 @@ def recv(
 ) -> None:
     """Write the bodies of messages to standard output.
 
-    Each is acknowledged once it is written. If no queue has the name, this listens under it.
+    Each is acknowledged once it has been read. If no queue has the name, this listens under it.
     Exits with 75 if the time runs out before the first message, or before --count of them.
 
       ipcrt recv printer
@@ -207,42 +214,31 @@ def recv(
     if lines and json:
         raise ValueError("choose one of --lines and --json")
     patience = seconds(timeout)
-    with ipcrt.connect(name, home=home) if topic else _connect_to_read(queue, name, home) as app:
+    sink = sinks.open_sink(_renderer(lines, json))
+    app = _connect(name, home) if topic else _connect_to_read(queue, name, home)
+    with (signals := StopSignals()).handling(), ExitStack() as at_the_end:
+        # Not `app.close`, which would count a failure of the output against the messages in hand.
+        at_the_end.callback(run, app._lifeline.close())
         if topic:
             app.subscribe(queue)
             output.note(f"subscribed to {queue!r}")
         take = partial(
-            app.recv, None if topic else queue, sender=sender, type=type, timeout=patience
+            app.recv_many, None if topic else queue, sender=sender, type=type, timeout=patience
         )
-        write: Callable[[ipcrt.Message], None] = partial(_write, lines=lines, json=json)
-        if topic or (name is None and app.name == queue):
-            write = partial(_write_or_put_back, app, write)
-        _copy_messages(take, count, write)
+        _copy_messages(take, count, sink, signals)
 
 
-def _write_or_put_back(
-    app: ipcrt.App, write: Callable[[ipcrt.Message], None], message: ipcrt.Message
-) -> None:
-    """Taking from an own queue is final, so a copy is left there, to become a dead letter."""
-    try:
-        write(message)
-    except BaseException:
-        with suppress(ipcrt.Error, ValueError):
-            app.send(
-                app.name,
-                message.view,
-                type=message.type,
-                headers=message.headers | {"first_sender": str(message.sender)},
-                correlation_id=message.correlation_id,
-                priority=message.priority,
-                timeout=0,
-            )
-        raise
+def _connect(name: str | None, home: str | None) -> ipcrt.App:
+    """An app whose own queue, too, keeps each message until it is acknowledged."""
+    lifeline = new_lifeline(name, home, _RECONNECT_SECONDS, {})
+    lifeline.acks = True
+    run(lifeline.open(app := ipcrt.App(lifeline)))
+    return app
 
 
 def _connect_to_read(queue: str, name: str | None, home: str | None) -> ipcrt.App:
     with ExitStack() as unless_it_serves:
-        app = unless_it_serves.enter_context(ipcrt.connect(name, home=home))
+        app = unless_it_serves.enter_context(_connect(name, home))
         try:
             with suppress(ipcrt.Conflict):  # It is on a broker.
                 app.info(queue)
@@ -252,33 +248,41 @@ def _connect_to_read(queue: str, name: str | None, home: str | None) -> ipcrt.Ap
         else:
             unless_it_serves.pop_all()
             return app
-    listener = ipcrt.connect(queue, home=home)
+    listener = _connect(queue, home)
     output.note(f"there was no queue {queue!r}, so listening under that name")
     return listener
 
 
 def _copy_messages(
-    take: Callable[[], ipcrt.Message], count: int | None, write: Callable[[ipcrt.Message], None]
+    take: Callable[..., list[ipcrt.Message]],
+    count: int | None,
+    sink: sinks.Sink,
+    signals: StopSignals,
 ) -> None:
-    written = 0
-    while written != count:
+    reader = ReaderWatch()
+    while sink.delivered != count:
+        most = sink.batch_size if count is None else min(sink.batch_size, count - sink.delivered)
         try:
-            message = take()
+            with signals, reader:
+                batch = take(max=most)
         except ipcrt.Timeout as error:
-            if written and count is None:
+            if sink.delivered and count is None:
                 return
-            if written:
-                error.add_note(f"{written} of {count} came")
+            if sink.delivered:
+                error.add_note(f"{sink.delivered} of {count} came")
             raise
-        write(message)
-        message.ack()
-        written += 1
+        sink.deliver(batch)
 
 
-def _write(message: ipcrt.Message, lines: bool, json: bool) -> None:
+def _renderer(lines: bool, json: bool) -> sinks.Render:
     if json:
-        output.say_json(records.record(message))
-    elif output.is_terminal():
-        output.say(*records.body_text(records.readable(message)).removesuffix("\n").split("\n"))
-    else:
-        output.write(message.body + b"\n" if lines else message.body)
+        return lambda message: output.encode_lines(output.as_json(records.record(message)))
+    if output.is_terminal():
+        return _for_terminal
+    end = b"\n" if lines else b""
+    return lambda message: message.body + end
+
+
+def _for_terminal(message: ipcrt.Message) -> bytes:
+    text = records.body_text(records.readable(message))
+    return output.encode_lines(*text.removesuffix("\n").split("\n"))

@@ -18,30 +18,52 @@ import msgspec
 from ipcrt.text import printable
 
 CLOSED_PIPE_STATUS = 128 + signal.SIGPIPE
-_STDOUT = 1
+STDOUT = 1
 
 
 def write(data: bytes) -> None:
-    """Return once the kernel has all of `data`. Exit quietly if the reader has gone."""
+    """Return once the kernel has all of `data`."""
     rest = memoryview(data)
-    try:
-        while rest:
-            try:
-                rest = rest[os.write(_STDOUT, rest) :]
-            except BlockingIOError:  # Another program that shares it has made it non-blocking.
-                select.select([], [_STDOUT], [])
-    except BrokenPipeError:
+    while rest:
+        rest = rest[write_some(rest) :]
+
+
+def write_some(data: memoryview) -> int:
+    """Return how many bytes the kernel took. Exit quietly if the reader has gone."""
+    while True:
+        try:
+            return os.write(STDOUT, data)
+        except BlockingIOError:  # Another program that shares it has made it non-blocking.
+            select.select([], [STDOUT], [])
+        except ConnectionError:
+            sys.exit(CLOSED_PIPE_STATUS)
+
+
+def poll(seconds: float | None = 0) -> int:
+    """Wait so long for POLLERR or POLLHUP on standard output, and return those that are set."""
+    poller = select.poll()
+    poller.register(STDOUT, 0)
+    return dict(poller.poll(None if seconds is None else seconds * 1000)).get(STDOUT, 0)
+
+
+def pause(seconds: float) -> None:
+    """Sleep, but exit quietly as soon as the reader has gone."""
+    if poll(seconds):
         sys.exit(CLOSED_PIPE_STATUS)
 
 
 @functools.cache
 def is_terminal() -> bool:
-    return os.isatty(_STDOUT)
+    return os.isatty(STDOUT)
+
+
+def encode_lines(*lines: str) -> bytes:
+    text = "".join(f"{printable(line)}\n" for line in lines)
+    return text.encode(sys.getfilesystemencoding(), "backslashreplace")
 
 
 def say(*lines: str) -> None:
-    text = "".join(f"{printable(line)}\n" for line in lines)
-    write(text.encode(sys.getfilesystemencoding(), "backslashreplace"))
+    write(encode_lines(*lines))
 
 
 def note(remark: str) -> None:

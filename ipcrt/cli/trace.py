@@ -75,7 +75,7 @@ def _events(home: Home, request: control.Trace, deadline: float) -> Iterator[dic
         admin.exchange(home, channel, request, control.Traced)
         output.note(f"tracing {request.pattern!r}; Ctrl-C ends it")
         while time.monotonic() < deadline:
-            time.sleep(_POLL_SECONDS)
+            output.pause(_POLL_SECONDS)
             traced: control.Traced = admin.exchange(home, channel, request, control.Traced)
             yield from _parse(traced, bool(request.body_bytes))
             if traced.missed:

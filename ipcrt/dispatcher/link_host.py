@@ -1,6 +1,5 @@
 """The dispatcher as the link protocol's `Host`: lanes, queues and the store."""
 
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -34,9 +33,10 @@ class LinkHost:
         queues: Queues,
         storage: Storage,
         arenas: Arenas,
-        pump: Callable[[float], None],
+        run: Callable[[Callable[[], None]], None],
     ) -> None:
-        self._directory, self._queues, self._storage, self._pump = directory, queues, storage, pump
+        """`run` calls back into the protocol."""
+        self._directory, self._queues, self._storage, self._run = directory, queues, storage, run
         self._arenas, self.intake = arenas, Intake(directory, arenas)
         self._loop, self._defaults_are_ageing = loop, False
         self.lanes: dict[str, App] = {}
@@ -63,11 +63,7 @@ class LinkHost:
         return self.intake.admit(arrival, through, saving, verdict)
 
     def _then(self, then: Callable[[bool], None]) -> Callable[[Exception | None], None]:
-        def saved(error: Exception | None) -> None:
-            then(error is None)
-            self._pump(time.monotonic())
-
-        return saved
+        return lambda error: self._run(lambda: then(error is None))
 
     def save_mark(self, mark: Mark, then: Callable[[bool], None]) -> None:
         key = _mark_key(mark.source, mark.stream)

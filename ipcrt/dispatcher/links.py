@@ -2,6 +2,9 @@
 
 import logging
 import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import msgspec
@@ -39,7 +42,7 @@ class Links:
     def __init__(self, system: "System", state: dict[str, bytes]) -> None:
         self._system, self._loop, directory = system, system.loop, system.directory
         self._host = host = LinkHost(
-            self._loop, directory, system.queues, system.storage, system.arenas, self._pump
+            self._loop, directory, system.queues, system.storage, system.arenas, self._run
         )
         marks = (state[key] for key in state if key.startswith(MARK_KEY))
         self._node = Node(
@@ -50,6 +53,7 @@ class Links:
             time.monotonic(),
             [msgspec.msgpack.decode(mark, type=Mark) for mark in marks],
             state.get(lineage.KEY),
+            self._failed,
         )
         self._receipts = Receipts(
             directory, system.post, system.notary, system.sessions.by_id_prefix.get
@@ -84,6 +88,31 @@ class Links:
                 key = DOUBT_KEY + queue.name.removeprefix(TRANSMISSION_PREFIX)
                 lib.ipcrt_queue_doubt(queue.core, int(state.get(key, b"0")))
 
+    def _failed(self, neighbour: str | None, error: Exception) -> None:
+        """Cut the link whose code has raised, or all of them if it was working for none.
+
+        A restart of the dispatcher would cost every app its non-persistent messages.
+        """
+        whose = "the links" if neighbour is None else f"the link to {neighbour!r}"
+        log.error("closed %s after an internal error", whose, exc_info=error)
+        for name, app in self._host.lanes.items():
+            if neighbour in (None, name):
+                self._errors[name] = f"an internal error ({type(error).__name__}); see the log"
+                self._loop.call_soon(partial(app.peer.end, orderly=True))
+
+    @contextmanager
+    def _contained(self, neighbour: str | None = None) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            self._failed(neighbour, error)
+
+    def _run(self, step: Callable[[], None]) -> None:
+        """A step of the protocol, and then whatever it has made due."""
+        with self._contained():
+            step()
+        self._pump(time.monotonic())
+
     def reconfigure(self, rules_changed: bool) -> None:
         directory = self._system.directory
         self._host.intake.forget_decisions()
@@ -91,22 +120,27 @@ class Links:
             if neighbour not in directory.config.link:
                 app.peer.end(orderly=True)
         if rules_changed:
-            self._node.review_waiters()
-        self._node.reconfigure(directory.router, time.monotonic())
-        self._pump(time.monotonic())
+            with self._contained():
+                self._node.review_waiters()
+        self._run(lambda: self._node.reconfigure(directory.router, time.monotonic()))
 
     def link_up(self, app: App, outlet: Queue) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
         self._host.lanes[neighbour], self._host.outlets[neighbour] = app, outlet
         self._errors.pop(neighbour, None)
         self._by_origin.clear()
-        self._node.set_link(neighbour, True, time.monotonic())
+        with self._contained(neighbour):
+            self._node.set_link(neighbour, True, now := time.monotonic())
+            for spool in list(self._spools.open.values()):  # A failure may have cut a stir short.
+                if spool.key not in self._node.channel(spool.system).outflows:
+                    self._stir(spool, now)
         self._pump(time.monotonic())
         self.show()
 
     def link_down(self, app: App) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
-        self._node.set_link(neighbour, False, time.monotonic())
+        with self._contained(neighbour):
+            self._node.set_link(neighbour, False, time.monotonic())
         del self._host.lanes[neighbour], self._host.outlets[neighbour]
         self._by_origin.clear()
         self._pump(time.monotonic())
@@ -114,7 +148,8 @@ class Links:
 
     def show(self) -> None:
         """Put the state of the links in the counters segment."""
-        self._system.segment.show_links(self._statuses())
+        with self._contained():
+            self._system.segment.show_links(self._statuses())
 
     def _show_late(self) -> None:
         self._show_is_due = False
@@ -123,10 +158,15 @@ class Links:
 
     def _reach(self, system: str) -> Reach:
         self._node.now = time.monotonic()
-        return self._node.channel(system).reach()
+        with self._contained(system):
+            return self._node.channel(system).reach()
+        return "down"
 
     def _pump(self, now: float) -> None:
-        self._node.pump(now)
+        try:
+            self._node.pump(now)
+        except Exception as error:
+            self._failed(None, error)
         if not self._show_is_due:
             self._show_is_due = True
             self._loop.call_later(_SHOW_AFTER_SECONDS, self._show_late)
@@ -145,16 +185,21 @@ class Links:
     def _spooled(self, _: Any) -> None:
         now = time.monotonic()
         while spool := self._spools.next_stirred():
-            self._node.stir(spool.system, spool.key, spool, now)
+            self._stir(spool, now)
         self._pump(now)
 
+    def _stir(self, spool: CoreSpool, now: float) -> None:
+        try:
+            self._node.stir(spool.system, spool.key, spool, now)
+        except Exception as error:
+            self._failed(self._node.channel(spool.system).paths.hop or spool.system, error)
+
     def _loaded(self, spool: CoreSpool) -> None:
-        self._node.stir(spool.system, spool.key, spool, now := time.monotonic())
+        self._stir(spool, now := time.monotonic())
         self._pump(now)
 
     def _courier(self, notice: Any) -> None:
-        self._host.intake.hear_verdict(notice.subject, notice.code)
-        self._pump(time.monotonic())
+        self._run(lambda: self._host.intake.hear_verdict(notice.subject, notice.code))
 
     def _read_frames(self) -> None:
         queue, now = self._system.directory.inbound.core, time.monotonic()
@@ -186,12 +231,15 @@ class Links:
             self._errors[neighbour] = f"{neighbour!r} sent a bad frame: {error}"
             log.warning("closed the link: %s", self._errors[neighbour])
             app.peer.end(orderly=True)
+        except Exception as error:
+            self._failed(neighbour, error)
 
     def _read_receipts(self) -> None:
         queue = self._system.directory.receipts.core
         while taken := pop(queue):
-            if not self._inquiries.hear(taken[0], taken[1]):
-                self._receipts.hear(taken[1], taken[2])
+            with self._contained():
+                if not self._inquiries.hear(taken[0], taken[1]):
+                    self._receipts.hear(taken[1], taken[2])
         lib.ipcrt_queue_watch(queue)
 
     def report(self, asked: Asked, request: control.LinkReport) -> None:
@@ -253,8 +301,9 @@ class Links:
         def probe() -> None:
             node.now = time.monotonic()
             usable = (hop for hop in directory.router.hops(system) if hop in node.up)
-            if hop := node.keep_path(system) or next(usable, None):
-                node.probe(system, hop, pinged)
+            with self._contained(system):
+                if hop := node.keep_path(system) or next(usable, None):
+                    node.probe(system, hop, pinged)
             timers.append(self._loop.call_later(_PING_AGAIN_SECONDS, probe))
 
         late = Timeout(

@@ -135,7 +135,7 @@ class Inflow:
         try:
             while self._batches and not self._leave_line and self._admit_first():
                 pass
-        except BadFrame:
+        except Exception:  # The origin still has them, and their frames are about to be freed.
             self._drop_all()
             raise
         self._node.owe_ack(self, self._urgent and not self._saving)
@@ -146,6 +146,8 @@ class Inflow:
             self.advance()
         except BadFrame as error:
             log.warning("dropped a bad frame from %r: %s", self.mark.source, error)
+        except Exception as error:
+            self._node.on_failure(self.path[-1], error)
 
     def _admit_first(self) -> bool:
         arrival = self._batches[0]

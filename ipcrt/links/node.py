@@ -36,6 +36,10 @@ _ASKING = Data, Segment, Poll
 Pinged = Callable[[list[str] | Refusal, float], None]
 
 
+def _reraise(neighbour: str, error: Exception) -> None:
+    raise error
+
+
 class Node:
     def __init__(
         self,
@@ -46,8 +50,14 @@ class Node:
         now: float,
         marks: Iterable[Mark] = (),
         lineage: bytes | None = None,
+        on_failure: Callable[[str, Exception], None] = _reraise,
     ) -> None:
-        """`epoch` is random, not 0, and new at each start."""
+        """`epoch` is random, not 0, and new at each start.
+
+        `on_failure` is given an exception that arose in the work for one neighbour, and is to cut
+        that link later. What was under way is then sent again, as after any cut.
+        """
+        self.on_failure = on_failure
         self.name, self.host, self.router, self.now = name, host, router, now
         self.up: set[str] = set()
         self.channels: dict[str, Channel] = {}
@@ -81,15 +91,22 @@ class Node:
         for channel in list(self.channels.values()):
             if neighbour in self.router.hops(channel.system) or channel.paths.hop == neighbour:
                 channel.paths.forget(neighbour)
-                channel.review()
+                self._attempt(channel, channel.review)
         self.pump(now)
 
     def reconfigure(self, router: Router, now: float) -> None:
         self.router, self.now = router, now
         self.transit.forget_refusals()
         for channel in list(self.channels.values()):
-            channel.review()
+            self._attempt(channel, channel.review)
         self.pump(now)
+
+    def _attempt(self, channel: Channel, step: Callable[[], bool | None]) -> bool | None:
+        try:
+            return step()
+        except Exception as error:
+            self.on_failure(channel.paths.hop or channel.system, error)
+            return None
 
     def review_waiters(self) -> None:
         """After a change of rules."""
@@ -247,10 +264,10 @@ class Node:
         sent = False
         for channel in list(self.busy):
             hop = channel.paths.hop
-            if hop and not self.host.has_room(hop):
+            if hop and hop in self.up and not self.host.has_room(hop):
                 continue
             del self.busy[channel]
-            if channel.send_one():
+            if self._attempt(channel, channel.send_one):
                 sent = True
                 if channel.has_more:
                     self.busy[channel] = None
@@ -259,8 +276,11 @@ class Node:
     def _send_acks(self, inflows: Iterable[Inflow]) -> None:
         for inflow in list(inflows):
             del self._acks[inflow]
-            if inflow.path:
-                self._send_back(inflow.path, inflow.ack())
+            try:
+                if inflow.path:
+                    self._send_back(inflow.path, inflow.ack())
+            except Exception as error:
+                self.on_failure(inflow.path[-1], error)
         self._urgent_acks.clear()
         if not self._acks:
             self._acks_at = None
@@ -270,7 +290,7 @@ class Node:
         self.lineage.tick(self.now)
         for channel in list(self.channels.values()):
             if channel.needs_ticks:
-                channel.tick()
+                self._attempt(channel, channel.tick)
         self._active = {inflow for inflow in self._active if not inflow.is_idle}
         if self.now - self._swept_at >= RETIRE_AFTER:
             self._sweep()

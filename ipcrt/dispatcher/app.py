@@ -38,6 +38,8 @@ class App:
         self.bell, their_bell = socket.socketpair()
         with their_bell, ExitStack() as undo:
             undo.callback(self.bell.close)
+            # Or a read would drop an out-of-band byte unseen, and close the descriptors with it.
+            self.bell.setsockopt(socket.SOL_SOCKET, socket.SO_OOBINLINE, 1)
             undo.callback(os.close, alive := os.dup(alive_fd))
             lanes = kernel.memfd("lanes")
             undo.callback(os.close, lanes)

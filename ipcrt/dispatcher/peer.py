@@ -15,6 +15,7 @@ import msgspec
 
 from ipcrt import control, kernel
 from ipcrt.config.accounts import user_name
+from ipcrt.dispatcher import descriptors
 from ipcrt.dispatcher.loop import Loop
 from ipcrt.dispatcher.quotas import refusal_for
 from ipcrt.errors import Full
@@ -46,7 +47,9 @@ class Asked:
 
 
 class Peer:
-    """Its requests are left unread while replies to it are piling up, or being copied."""
+    """Its requests are left unread while replies to it are piling up or being copied, and while
+    descriptors that it sent are being closed.
+    """
 
     def __init__(
         self,
@@ -66,6 +69,7 @@ class Peer:
         self.open_requests = self._copies = self._events = 0
         self._paused = False  # for a shortage in the kernel
         self._pause = 0.0
+        self._discarding = False
         self._pidfd: int | None = None
         self._watch()
 
@@ -97,7 +101,8 @@ class Peer:
 
     @property
     def _listening(self) -> bool:
-        return not self.closed and not self._outbox and self._copies < _MOST_COPIES
+        busy = self._outbox or self._discarding or self._copies >= _MOST_COPIES
+        return not self.closed and not busy
 
     def _watch(self) -> None:
         events = select.EPOLLOUT if self._outbox else select.EPOLLIN if self._listening else 0
@@ -115,12 +120,42 @@ class Peer:
         self._flush()
         for _ in range(_REQUESTS_A_TURN):
             try:
-                if not self._listening or not (received := control.receive(self._channel, _buffer)):
+                if not self._listening or not (peeked := descriptors.peek(self._channel, _buffer)):
                     return
+                packet, fds, is_whole = peeked
+                if is_whole:
+                    descriptors.skip_packet(self._channel)
             except (EOFError, OSError):
                 self.end(orderly=False)
                 return
-            self._hear(*received)
+            self._discarding = bool(fds) or not is_whole
+            self._hear(packet, fds if is_whole else [])
+            if self._discarding:
+                self._discard(fds, is_whole)
+
+    def _discard(self, fds: list[int], is_whole: bool) -> None:
+        """The descriptors that the request's handler has not kept."""
+
+        def discard() -> None:
+            descriptors.close_passed(fds)
+            if not is_whole:
+                try:
+                    descriptors.skip_packet(self._channel)
+                except OSError:  # Or the request would be heard twice.
+                    self._loop.call_soon(lambda: self.end(orderly=False))
+            self._loop.call_soon(self._discarded)
+
+        if fds or not is_whole:
+            self._watch()
+            descriptors.in_thread(self.uid, discard)
+        else:
+            self._discarded()
+
+    def _discarded(self) -> None:
+        self._discarding = False
+        if self.closed:
+            descriptors.hang_up(self.uid, self._channel)
+        self._watch()
 
     def _hear(self, packet: bytes, fds: list[int]) -> None:
         try:
@@ -132,8 +167,6 @@ class Peer:
                 self._on_request(Asked(self, number, fds), request)
             else:
                 self.send(number, Full(f"an app has at most {_MOST_OPEN:,} calls open at once"), [])
-        finally:
-            control.close_all(fds)
 
     def send(self, number: int, result: Any, fds: list[int]) -> None:
         if self.closed:
@@ -218,7 +251,10 @@ class Peer:
             control.close_all(fds)
         self._outbox.clear()
         self._loop.unwatch(self._channel.fileno())
-        self._channel.close()
+        if self._discarding:  # Another thread may be reading the socket, so it is closed later.
+            self._channel.shutdown(socket.SHUT_RDWR)
+        else:
+            descriptors.hang_up(self.uid, self._channel)
         if self._pidfd is not None:
             self._loop.unwatch(self._pidfd)
             os.close(self._pidfd)

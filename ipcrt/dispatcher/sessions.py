@@ -12,8 +12,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from ipcrt import control, names
+from ipcrt import control, kernel, names
 from ipcrt._core import ffi, lib
+from ipcrt.dispatcher import descriptors
 from ipcrt.dispatcher.app import LANES_COST, App
 from ipcrt.dispatcher.peer import Asked, Peer
 from ipcrt.dispatcher.queues import filled_in
@@ -53,6 +54,9 @@ class Sessions:
         self._system.loop.unwatch(self._listener.fileno())
 
     def _accept(self) -> None:
+        if not self._spare_fds:
+            with suppress(OSError):
+                self._spare_fds = [os.open(os.devnull, os.O_RDONLY)]
         try:
             channel, _ = self._listener.accept()
         except OSError as error:
@@ -63,7 +67,7 @@ class Sessions:
             peer = Peer(self._system.loop, channel, self._on_request, self._ended)
         except OSError as error:
             log.error("cannot accept a connection: %s", error)
-            channel.close()
+            descriptors.hang_up(kernel.credentials(channel)[1], channel)
             return
         self._system.quotas.descriptors += 1
         strangers = self._strangers.setdefault(peer.uid, set())
@@ -82,12 +86,13 @@ class Sessions:
         control.close_all(self._spare_fds)
         self._spare_fds = []
         try:
-            with self._listener.accept()[0] as channel:
-                control.send(channel, control.encode_reply(1, error, []))
+            channel, _ = self._listener.accept()
         except OSError:
             time.sleep(0.001)
-        with suppress(OSError):  # Another thread may have taken it meanwhile.
-            self._spare_fds = [os.open(os.devnull, os.O_RDONLY)]
+            return
+        with suppress(OSError):
+            control.send(channel, control.encode_reply(1, error, []))
+        descriptors.hang_up(kernel.credentials(channel)[1], channel)
 
     def hello(self, asked: Asked, request: control.Hello, patient: bool = True) -> None:
         peer, system = asked.peer, self._system
@@ -194,7 +199,7 @@ class Sessions:
         if not system.stopping:
             system.presence.left(app, orderly)
         lib.ipcrt_settle(ffi.NULL)
-        app.bell.close()
+        descriptors.hang_up(peer.uid, app.bell)
         system.segment.free(app.slot)
         app.account.connections -= 1
         app.account.refund(LANES_COST)

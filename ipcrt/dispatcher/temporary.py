@@ -7,12 +7,12 @@ the pipe that came with its declaration, so the kernel counts its users through 
 import os
 import secrets
 import select
-import stat
 from collections import defaultdict
 from functools import partial
 
 from ipcrt import control
 from ipcrt._core import ffi, lib
+from ipcrt.dispatcher import descriptors
 from ipcrt.dispatcher.app import App
 from ipcrt.dispatcher.directory import Directory
 from ipcrt.dispatcher.loop import Loop
@@ -35,22 +35,22 @@ class Temporary:
         self._quotas.check_descriptors(newcomer=True)
         if not asked.fds:
             raise out_of_descriptors()
-        if not stat.S_ISFIFO(os.fstat(asked.fds[0]).st_mode):
+        if not descriptors.is_pipe(asked.fds[0]):
             raise ValueError("a temporary queue needs the read end of a pipe")
         name = f"temporary-{secrets.token_hex(8)}"
         queue = self._queues.create(name, "temporary", QueueSettings(size=request.size))
         pipe = asked.fds.pop(0)
         self._quotas.descriptors += 1
-        self._loop.watch(pipe, partial(self._delete, queue, pipe), _HANG_UP_ONLY)
+        self._loop.watch(pipe, partial(self._delete, queue, pipe, asked.peer.uid), _HANG_UP_ONLY)
         asked.answer(name)
 
-    def _delete(self, queue: Queue, pipe: int) -> None:
+    def _delete(self, queue: Queue, pipe: int, uid: int) -> None:
         hang_up = select.poll()
         hang_up.register(pipe, _HANG_UP_ONLY)
         if not hang_up.poll(0):  # The event was for an earlier descriptor with this number.
             return
         self._loop.unwatch(pipe)
-        os.close(pipe)
+        descriptors.in_thread(uid, partial(os.close, pipe))  # A splice can hold the pipe's lock.
         self._quotas.descriptors -= 1
         for _, asked in self._joining.pop(queue.number, ()):
             asked.answer()

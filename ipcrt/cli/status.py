@@ -8,7 +8,7 @@ from datetime import timedelta
 import psutil
 
 from ipcrt import control, counters
-from ipcrt.cli import output
+from ipcrt.cli import listeners, output
 from ipcrt.errors import NoRuntime
 from ipcrt.home import Home
 from ipcrt.settings import parse_seconds
@@ -31,7 +31,9 @@ def parse_plain(arguments: list[str]) -> argparse.Namespace | None:
 
 def show(home: str | None, wait: str | None, as_json: bool) -> None:
     located = Home.locate(home)
-    now = _read(located, parse_seconds(wait or 0))
+    deadline = time.monotonic() + parse_seconds(wait or 0)
+    now = _read(located, deadline)
+    ports = listeners.read(located, now, min(deadline - time.monotonic(), listeners.START_SECONDS))
     bridge_manager = bridge_manager_pid(now.supervisor_pid)
     if as_json:
         pids = {
@@ -41,7 +43,7 @@ def show(home: str | None, wait: str | None, as_json: bool) -> None:
         }
         system = {"system": now.system, "home": located.path, "started": now.started}
         parts = {"pids": pids, "apps": now.apps, "queues": now.queues, "links": now.links}
-        output.say_json(system | parts | {"late_replies": now.late_replies})
+        output.say_json(system | parts | {"listeners": ports, "late_replies": now.late_replies})
         return
     output.say_fields(
         {
@@ -51,6 +53,7 @@ def show(home: str | None, wait: str | None, as_json: bool) -> None:
             "dispatcher": describe_process(now.dispatcher_pid),
         }
         | ({"bridge manager": describe_process(bridge_manager)} if bridge_manager else {})
+        | {f"[{each.name}]": each.describe() for each in ports}
     )
     _show_apps(now)
     _show_queues(now)
@@ -91,8 +94,7 @@ def bridge_manager_pid(supervisor: int) -> int | None:
     return None
 
 
-def _read(home: Home, patience: float) -> counters.Counters:
-    deadline = time.monotonic() + patience
+def _read(home: Home, deadline: float) -> counters.Counters:
     while True:
         try:
             return counters.read(home)

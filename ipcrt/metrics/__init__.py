@@ -56,6 +56,10 @@ class _Collector(Collector):
         yield Gauge("ipcrt_apps", "Apps connected.", len(now.apps))
         yield Counter("ipcrt_late_replies", "Replies whose askers had gone.", now.late_replies)
         queues = {queue.name: queue for queue in now.queues if queue.kind != "temporary"}
+        dead = [queue for queue in now.queues if queue.kind == "dead"]
+        for field, what in ("kept", "Dead letters"), ("kept_bytes", "Bytes of dead letters"):
+            total = sum(getattr(queue, field) for queue in dead)
+            yield Gauge(f"ipcrt_dead_letters_{field}", f"{what} that stay until removed.", total)
         yield from _families("queue", _OF_QUEUES, queues)
         yield from _families("app", _OF_APPS, {app.name: app for app in now.apps})
         yield from _families("link", _OF_LINKS, {link.name: link for link in now.links})

@@ -1,5 +1,8 @@
 """Messaging between processes at shared-memory speed, with the guarantees of a message queue."""
 
+from ipcrt import signals  # noqa: F401 - first, to block signals if this is `ipcrt serve`
+
+# isort: split
 from typing import TYPE_CHECKING, Any
 
 from ipcrt._glue import Loan

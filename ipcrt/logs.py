@@ -1,6 +1,9 @@
 """The daemons' log: one line a record on standard error, as text or JSON."""
 
+import atexit
+import functools
 import logging
+import sys
 import time
 from collections import Counter
 from datetime import datetime
@@ -8,6 +11,7 @@ from datetime import datetime
 import msgspec
 
 from ipcrt.config import LogSettings
+from ipcrt.log_stream import LogStream
 from ipcrt.text import printable
 
 WINDOW_SECONDS = 10
@@ -18,10 +22,24 @@ MAX_MESSAGE_CHARACTERS = 4096
 
 def setup(process_name: str, settings: LogSettings) -> None:
     """Send this process's log to standard error. Call it again to change the settings."""
-    handler = _RateLimitedHandler()
+    handler = _RateLimitedHandler(standard_error())
     handler.setFormatter(_LineFormatter(process_name, settings.format == "json"))
     logging.basicConfig(level=settings.level.upper(), handlers=[handler], force=True)
     logging.captureWarnings(True)
+
+
+@functools.cache
+def standard_error() -> LogStream:
+    """It replaces `sys.stderr`, so that a traceback does not wait for the log's reader either."""
+    sys.stderr = stream = LogStream(2)
+    atexit.register(finish)
+    return stream
+
+
+def finish() -> None:
+    """Write what is left. `os._exit` does not call this, as other ways out do."""
+    logging.shutdown()
+    standard_error().drain()
 
 
 class _LineFormatter(logging.Formatter):
@@ -54,8 +72,8 @@ class _RateLimitedHandler(logging.StreamHandler):  # type: ignore[type-arg]
     record of its own once the window has ended.
     """
 
-    def __init__(self) -> None:
-        super().__init__()
+    def __init__(self, stream: LogStream) -> None:
+        super().__init__(stream)
         self._window_end = 0.0
         self._identical: Counter[str] = Counter()
         self._similar: Counter[tuple[str, int]] = Counter()

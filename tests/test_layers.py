@@ -9,14 +9,15 @@ import ipcrt
 
 # A part may import those in the rows above its own.
 LAYERS = [
-    "_core errors home strangers text",
-    "_glue exit_codes kernel names",
+    "errors",
+    "_core cgroups home signals strangers text",
+    "_glue exit_codes kernel log_stream names owner",
     "origin settings",
     "config control store",
     "admin links logs policy",
     "client counters",
-    "aio dispatcher supervisor",
-    "bridge gateways metrics runtime",
+    "aio supervisor",
+    "bridge dispatcher gateways metrics runtime",
     "cli queue",
     "__init__ __main__",
 ]

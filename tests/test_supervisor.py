@@ -11,8 +11,9 @@ from pathlib import Path
 import pytest
 
 import ipcrt
+from ipcrt.supervisor import loop
 from support import PATIENCE, wait_until
-from support.children import freeze, has_ended
+from support.children import freeze, has_ended, output_of
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -139,3 +140,30 @@ def test_failing_child_is_restarted_ever_more_slowly(children):
 def test_essential_child_that_never_starts_ends_the_supervisor(children):
     errors = supervise(children, essential=True).communicate(timeout=PATIENCE)[1]
     assert "the gateway exited with status 3 at each of 3 starts" in errors
+
+
+def test_children_that_will_not_stop_are_waited_for_together(children):
+    source = r"""
+        import logging, os, sys
+        from ipcrt.supervisor import loop
+        from ipcrt.supervisor.child import Child
+        loop.STOP_SECONDS = 0.5
+        deaf = '''if True:
+            import os, signal, sys
+            os.write(int(sys.argv[2]), b"\\n")
+            signal.sigwait([signal.SIGTERM])
+            print("asked", flush=True)
+            signal.pause()'''
+        all = [Child("gateway", [sys.executable, "-c", deaf], essential=True) for _ in range(3)]
+        supervisor = loop.Supervisor(all)
+        supervisor.run(lambda: os.kill(os.getpid(), 15))
+        logging.basicConfig(stream=sys.stdout, format="%(message).6s")
+        print(supervisor.stop_children())
+    """
+    output = output_of(children.python(source)).split()
+    assert output == ["asked"] * 3 + ["killed"] * 3 + ["False"]
+
+
+def test_the_unit_gives_a_stop_more_time_than_the_supervisor_can_take():
+    text = (Path(__file__).parents[1] / "systemd" / "ipcrt.service").read_text()
+    assert int(re.search(r"^TimeoutStopSec=(\d+)$", text, re.M)[1]) > loop.LONGEST_STOP_SECONDS

@@ -4,7 +4,7 @@ import gc
 import logging
 import signal
 
-from ipcrt import counters
+from ipcrt import counters, signals
 from ipcrt._core import lib
 from ipcrt.bridge.identity import KeyFile
 from ipcrt.bridge.link import Station
@@ -17,8 +17,7 @@ from ipcrt.supervisor.supervised import Supervised
 log = logging.getLogger("ipcrt.bridge")
 
 
-def main() -> None:
-    process = Supervised("bridge manager")
+def serve(process: Supervised) -> None:
     home, loop = process.home, Loop()
     station = Station(home, counters.read(home).system, loop, KeyFile(home), Reports(home))
     manager = BridgeManager(station)
@@ -31,7 +30,7 @@ def main() -> None:
             return
         manager.configure(in_force)
 
-    loop.on_signals({signal.SIGHUP: reload, signal.SIGTERM: loop.stop, signal.SIGINT: loop.stop})
+    loop.on_signals({signal.SIGHUP: reload, **dict.fromkeys(signals.STOP, loop.stop)})
     reload()
     lib.ipcrt_keep_heap()
     gc.freeze()
@@ -40,4 +39,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    Supervised("bridge manager").run_blocking(serve)

@@ -4,11 +4,11 @@ import heapq
 import itertools
 import os
 import select
-import signal
 import socket
 import time
 from collections.abc import Callable
 
+from ipcrt import signals
 from ipcrt._glue import Session
 from ipcrt.client.operation import FOREVER, Operation
 
@@ -44,10 +44,7 @@ class Loop:
         self._alarms.pop(timer, None)
 
     def on_signals(self, actions: dict[int, Callable[[], None]]) -> None:
-        reader, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in actions:
-            signal.signal(number, lambda *_: None)
+        reader = signals.open_pipe(actions)
 
         def act(_: int) -> None:
             for number in set(os.read(reader, 4096)):

@@ -6,7 +6,7 @@ from typing import Annotated
 
 import typer
 
-from ipcrt import admin, counters, exit_codes, names
+from ipcrt import admin, counters, exit_codes, names, signals
 from ipcrt.cli import output
 from ipcrt.cli.options import HomeOption, JsonOption
 from ipcrt.cli.status import show
@@ -27,6 +27,7 @@ def serve(home: HomeOption = None) -> None:
 
     # The same process, without the command line's libraries in its memory for a year.
     command = launch.python_command("ipcrt.supervisor", Home.locate(home))
+    signals.block()
     os.execve(command[0], command, launch.environment())
 
 

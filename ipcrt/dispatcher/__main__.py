@@ -9,7 +9,8 @@ import socket
 import threading
 from contextlib import suppress
 
-from ipcrt import exit_codes, logs
+from ipcrt import exit_codes, logs, signals
+from ipcrt.config import LogSettings
 from ipcrt.dispatcher import configuration
 from ipcrt.dispatcher.system import System
 from ipcrt.errors import ConfigError, StoreError
@@ -40,6 +41,7 @@ def _start(arguments: argparse.Namespace) -> System:
 def _die_with_thread(failure: threading.ExceptHookArgs) -> None:
     """Without the store's thread every persistent send would hang; a restart recovers."""
     log.critical("a thread failed", exc_info=failure.exc_value)
+    logs.finish()
     os._exit(1)
 
 
@@ -58,16 +60,23 @@ def main() -> int:
                 system.reload()
 
         system.loop.on_signal(signal.SIGHUP, reload)
-        system.loop.on_signal(signal.SIGTERM, system.stop)
-        system.loop.on_signal(signal.SIGINT, system.stop)
+        for number in signals.STOP:
+            system.loop.on_signal(number, system.stop)
         gc.freeze()
         ready.write(b"\0")
     configuration.announce()
+    signals.unblock([signal.SIGHUP, *signals.STOP])
     system.run()
+    system.triggers.programs.wait()
     return 0
 
 
 if __name__ == "__main__":
-    status = main()
-    logging.shutdown()
+    logs.setup("dispatcher", LogSettings())
+    try:
+        status = main()
+    except Exception:  # Python's own exit would wait for threads, which an app may have blocked.
+        log.critical("failed", exc_info=True)
+        status = exit_codes.FAILURE
+    logs.finish()
     os._exit(status)  # The kernel marks the life word only while it is still mapped.

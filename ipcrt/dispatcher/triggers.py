@@ -1,16 +1,15 @@
 """Triggers: running a program, or notifying a queue, when there is work."""
 
 import logging
-import os
-import subprocess
 from collections.abc import Callable, Iterable
+from functools import partial
 from graphlib import CycleError, TopologicalSorter
 
-from ipcrt import kernel
 from ipcrt._core import ffi, lib
 from ipcrt.config import Config
 from ipcrt.dispatcher.loop import Loop, Timer
 from ipcrt.dispatcher.post import PRIORITY, Post
+from ipcrt.dispatcher.programs import Programs
 from ipcrt.dispatcher.queues import Queue
 from ipcrt.errors import Conflict
 from ipcrt.home import Home
@@ -53,8 +52,7 @@ class _Watch:
         self._arrivals = lib.ipcrt_queue_arrivals(queue.core, trigger.min_priority)
         self._owed = self._stored()  # firings of an "every" trigger
         self.notified = self.dropped = False
-        self.running: set[subprocess.Popen[bytes]] = set()
-        self._failures = 0
+        self.running = self._failures = 0
         self._pause: Timer | None = None
 
     def _stored(self) -> int:
@@ -78,7 +76,7 @@ class _Watch:
             return
         if unattended and not self.running:
             self._owed = max(self._owed, 1)
-        while self._owed and not self._pause and len(self.running) < trigger.max_running:
+        while self._owed and not self._pause and self.running < trigger.max_running:
             self._owed -= 1
             self._start()
 
@@ -91,33 +89,21 @@ class _Watch:
             self._owner.loop.call_later(0, self.look)
 
     def _start(self) -> None:
-        home, taken = self._owner.home, self._queue.counters.taken
-        environment = os.environ | {"IPCRT_HOME": home.path, "IPCRT_QUEUE": self._queue.name}
-        environment.pop("NOTIFY_SOCKET", None)
+        on_end = partial(self._ended, self._queue.counters.taken)
         try:
-            program = subprocess.Popen(
-                self.trigger.run or [], stdin=subprocess.DEVNULL, cwd=home.path, env=environment
-            )
-            pidfd = kernel.pidfd(program.pid)
-        except (OSError, ValueError) as error:
+            self._owner.programs.start(self.trigger.run or [], self._queue.name, on_end)
+        except OSError as error:
             self._back_off(f"could not be started: {error}")
-            return
-        self.running.add(program)
-        self._owner.programs.add(program)
-        self._owner.loop.watch(pidfd, lambda: self._ended(program, pidfd, taken))
+        else:
+            self.running += 1
 
-    def _ended(self, program: "subprocess.Popen[bytes]", pidfd: int, taken_before: int) -> None:
-        if (status := program.poll()) is None:
-            return
-        self._owner.loop.unwatch(pidfd)
-        os.close(pidfd)
-        self.running.discard(program)
-        self._owner.programs.discard(program)
+    def _ended(self, taken_before: int, failure: str | None) -> None:
+        self.running -= 1
         if self.dropped:
             return
         lib.ipcrt_settle(ffi.NULL)
-        if status:
-            self._back_off(f"ended with status {status}")
+        if failure:
+            self._back_off(failure)
         elif self._queue.counters.taken == taken_before and self._stored() and not self._owed:
             self._back_off("ended without taking a message")
         else:
@@ -140,8 +126,8 @@ class _Watch:
 
 class Triggers:
     def __init__(self, loop: Loop, home: Home, post: Post) -> None:
-        self.loop, self.home, self.post = loop, home, post
-        self.programs: set[subprocess.Popen[bytes]] = set()
+        self.loop, self.post = loop, post
+        self.programs = Programs(loop, home)
         self._watched: dict[int, tuple[Queue, list[_Watch]]] = {}
 
     def update(self, queue: Queue, triggers: list[Trigger]) -> None:
@@ -177,5 +163,4 @@ class Triggers:
     def stop(self) -> None:
         for queue, _ in list(self._watched.values()):
             self.update(queue, [])
-        for program in self.programs:
-            program.terminate()
+        self.programs.terminate()

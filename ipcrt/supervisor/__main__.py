@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
-from ipcrt import config, exit_codes, logs
+from ipcrt import config, exit_codes, logs, signals
 from ipcrt.errors import ConfigError, Conflict, Error
 from ipcrt.home import Home
 from ipcrt.supervisor import launch
@@ -118,21 +118,25 @@ def _needs(home: Home, setting: Callable[[config.Config], object]) -> bool:
         return True
 
 
-def serve(home: Home, options: argparse.Namespace, announcer: Announcer) -> None:
+def serve(home: Home, options: argparse.Namespace, announcer: Announcer) -> bool:
+    """Returns whether the system stopped in order."""
     logs.setup("supervisor", config.load(home.config_path).log)
     home.prepare()
     lock = lock_home(home)
-    # Held here, the socket keeps newcomers waiting while the dispatcher restarts.
-    with home.listen() as listener:
-        children = children_of(home, listener.fileno(), lock, options.on_demand)
-        log_path = home.log_path if options.on_demand else None
-        supervisor = Supervisor(children, options.parent_fd, log_path)
-        try:
-            supervisor.run(announcer.ready)
-        finally:
-            announcer.stopping()
+    # Held here, the socket keeps newcomers waiting while the dispatcher restarts. Only the exit
+    # closes it: `close` could block on a descriptor that one of them has sent, and an exit cannot.
+    listener = home.listen().detach()
+    children = children_of(home, listener, lock, options.on_demand)
+    log_path = home.log_path if options.on_demand else None
+    supervisor = Supervisor(children, options.parent_fd, log_path)
+    try:
+        supervisor.run(announcer.ready)
+    finally:
+        announcer.stopping()
+        with suppress(OSError):  # The home may be out of reach by now.
             home.remove_socket()
-            supervisor.stop_children()
+        in_order = supervisor.stop_children()
+    return in_order
 
 
 def parse_options() -> argparse.Namespace:
@@ -146,16 +150,18 @@ def parse_options() -> argparse.Namespace:
 
 
 def main() -> int:
+    signals.block()
     options = parse_options()
     home = Home.locate(options.home)
     if options.on_demand:
         if os.fork():
             os._exit(0)
         os.chdir("/")
+    _open_closed_streams()
     logs.setup("supervisor", config.LogSettings())
     announcer = Announcer(home, options.ready_fd)
     try:
-        serve(home, options, announcer)
+        in_order = serve(home, options, announcer)
     except (Error, OSError) as error:
         code = exit_codes.code_for(error)
         prefix = "" if isinstance(error, Error) else f"cannot serve {home.path}: "
@@ -163,7 +169,14 @@ def main() -> int:
         return code
     if options.temporary and _has_ended(options.parent_fd):
         shutil.rmtree(home.path, ignore_errors=True)
-    return 0
+    return 0 if in_order else exit_codes.FAILURE
+
+
+def _open_closed_streams() -> None:
+    """Or the lock or the socket would take a free number, and the log be written to it."""
+    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
+        os.set_inheritable(fd, True)
+    os.close(fd)
 
 
 def _has_ended(pidfd: int) -> bool:

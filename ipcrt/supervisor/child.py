@@ -1,23 +1,19 @@
 """One supervised process, through all its restarts."""
 
-import ctypes
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 from functools import partial
 
-from ipcrt.supervisor import launch
+from ipcrt import signals
+from ipcrt.supervisor import launch, prctl
 
 FIRST_DELAY_SECONDS = 0.02
 MAX_DELAY_SECONDS = 5.0
 MAX_DELAY_AFTER_SERVING_SECONDS = 0.5
 HEALTHY_AFTER_SECONDS = 2.0
-STOP_SECONDS = 30.0
-
-_PR_SET_PDEATHSIG = 1
 
 
 class Child:
@@ -63,7 +59,7 @@ class Child:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[writer, *self._fds],
                 start_new_session=True,  # Ctrl-C reaches it only as an orderly stop.
-                preexec_fn=partial(_die_with, os.getpid()),
+                preexec_fn=partial(_prepare, os.getpid()),
             )
         except BaseException:
             os.close(reader)
@@ -73,13 +69,13 @@ class Child:
         self.ready_pipe = reader
 
     def read_report(self) -> None:
-        """Learn from the pipe whether the start succeeded."""
+        """Learn from the pipe whether the start succeeded, if it says yet."""
         if self.ready_pipe is None:
             return
         try:
             report = os.read(self.ready_pipe, 65536)
         except BlockingIOError:
-            report = b""
+            return
         os.close(self.ready_pipe)
         self.ready_pipe = None
         if len(report) != len(launch.READY):
@@ -90,7 +86,7 @@ class Child:
             self.reload()
 
     def reload(self) -> None:
-        # Until it is ready it has no handler, and SIGHUP would kill it.
+        # A process that ends before it is ready, or is not there yet, would lose the signal.
         self._owes_reload = self.ready_since is None
         if self.process and not self._owes_reload:
             self.process.send_signal(signal.SIGHUP)
@@ -104,12 +100,6 @@ class Child:
         elif self.process:
             self.process.terminate()
 
-    def end_its_programs(self) -> None:
-        """What it started is in its process group, and its successor would start them again."""
-        if self.process:
-            with suppress(ProcessLookupError, PermissionError):
-                os.killpg(self.process.pid, signal.SIGTERM)
-
     def schedule_restart(self) -> float:
         """Forget the process that has ended, and return the wait before the next."""
         now, longest = time.monotonic(), MAX_DELAY_SECONDS
@@ -121,22 +111,12 @@ class Child:
         self.start_at = now + self._delay
         return self._delay
 
-    def stop(self) -> bool:
-        """End the process, and return whether it went without being killed."""
-        if self.process is None:
-            return True
-        self.process.terminate()
-        self.process.send_signal(signal.SIGCONT)
-        try:
-            self.process.wait(STOP_SECONDS)
-        except subprocess.TimeoutExpired:
-            self.process.kill()
-            self.process.wait()
-            return False
-        return True
+    def terminate(self) -> None:
+        if self.process:
+            self.process.terminate()
+            self.process.send_signal(signal.SIGCONT)
 
 
-def _die_with(supervisor_pid: int) -> None:
-    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, ctypes.c_ulong(signal.SIGKILL))
-    if os.getppid() != supervisor_pid:  # It died before the request was made.
-        os._exit(1)
+def _prepare(supervisor_pid: int) -> None:
+    signals.block()
+    prctl.die_with(supervisor_pid)

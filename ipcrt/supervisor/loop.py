@@ -4,23 +4,28 @@ import logging
 import os
 import select
 import signal
+import subprocess
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 
-from ipcrt import exit_codes
+from ipcrt import exit_codes, signals
 from ipcrt.supervisor import log_file
-from ipcrt.supervisor.child import STOP_SECONDS, Child
+from ipcrt.supervisor.child import Child
 
 log = logging.getLogger(__name__)
 
 MAX_FIRST_STARTS = 3
 LOG_LOOK_SECONDS = 2
+STOP_SECONDS = 30.0  # for each of a stop's two stages
+_STOP_WHILE_STARTING_SECONDS = 2.0
+_KILL_SECONDS = 5.0
+LONGEST_STOP_SECONDS = 2 * (STOP_SECONDS + _KILL_SECONDS)  # The unit's TimeoutStopSec exceeds it.
 _FINAL_FAILURES = {
     os.EX_CONFIG: "cannot use the configuration",
     os.EX_IOERR: "cannot open the store",
 }
-_SIGNALS = signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGUSR1, signal.SIGCHLD
+_SIGNALS = *signals.STOP, signal.SIGHUP, signal.SIGUSR1, signal.SIGCHLD
 
 
 class Supervisor:
@@ -33,26 +38,27 @@ class Supervisor:
         self._parent_fd = parent_fd
         self._log_path = log_path
         self._running = True
-        self._signal_fd, writer = os.pipe2(os.O_CLOEXEC | os.O_NONBLOCK)
-        signal.set_wakeup_fd(writer, warn_on_full_buffer=False)
-        for number in _SIGNALS:
-            signal.signal(number, lambda *_: None)  # The pipe carries the news.
-        signal.pthread_sigmask(signal.SIG_SETMASK, [])
+        self._signal_fd = signals.open_pipe(_SIGNALS)
 
     def run(self, on_ready: Callable[[], None]) -> None:
         """Return when it is time to stop. Raises if an essential child cannot run."""
         announced = False
         while self._running:
-            self._start_due_children()
-            self._handle_events()
-            if not announced and all(c.has_served for c in self._children if c.essential):
+            if self._has_served() and not announced:
                 announced = True
                 on_ready()
+            self._handle_events()
+            if self._running:
+                self._start_due_children()
 
-    def stop_children(self) -> None:
-        for child in reversed(self._children):
-            if not child.stop():
-                log.error("killed the %s, which had not stopped in %d s", child.name, STOP_SECONDS)
+    def _has_served(self) -> bool:
+        return all(child.has_served for child in self._children if child.essential)
+
+    def stop_children(self) -> bool:
+        """The essential ones go last. Returns whether all went in order."""
+        signals.block()  # Python's exit restores the default actions.
+        others = _stop_together([child for child in self._children if not child.essential])
+        return _stop_together([child for child in self._children if child.essential]) and others
 
     def _missing_children(self) -> list[Child]:
         return [child for child in self._children if child.wanted and child.process is None]
@@ -75,17 +81,17 @@ class Supervisor:
             log_file.rotate_if_long(self._log_path)
             waits.append(LOG_LOOK_SECONDS)
         readable = dict(poller.poll(max(min(waits), 0) * 1000 if waits else None))
-        for child in self._children:
-            if child.ready_pipe in readable:
-                child.read_report()
-        signals = os.read(self._signal_fd, 4096) if self._signal_fd in readable else b""
-        if signal.SIGTERM in signals or signal.SIGINT in signals or self._parent_fd in readable:
+        received = os.read(self._signal_fd, 4096) if self._signal_fd in readable else b""
+        for child in self._children:  # After the signals, since a report comes before its SIGUSR1.
+            child.read_report()
+        if set(received).intersection(signals.STOP) or self._parent_fd in readable:
             self._running = False
             return
         for child in self._children:
-            if signal.SIGHUP in signals and child.essential:
+            if signal.SIGHUP in received and child.essential:
                 child.reload()
-            if signal.SIGUSR1 in signals:  # The dispatcher has put a configuration in force.
+            # The dispatcher has put a configuration in force.
+            if signal.SIGUSR1 in received and self._has_served():
                 child.follow_configuration()
         self._reap()
 
@@ -102,8 +108,6 @@ class Supervisor:
 
     def _handle_exit(self, child: Child, code: int) -> None:
         child.read_report()
-        if code:
-            child.end_its_programs()
         if child.essential and code == 0:
             self._running = False
         elif child.essential and code in _FINAL_FAILURES:
@@ -122,3 +126,31 @@ class Supervisor:
             raise exit_codes.error_for(exit_codes.FAILURE, f"{reason}; the log says why")
         delay = child.schedule_restart()
         log.error("the %s %s; starting it again in %.2f s", child.name, what_happened, delay)
+
+
+def _stop_together(children: Sequence[Child]) -> bool:
+    """Returns whether each that was serving went without being killed."""
+    started, in_order = time.monotonic(), True
+    for child in children:
+        child.terminate()
+    for child in children:
+        # Only an essential child has anything to clear away before it is ready.
+        if _ends_by(child, started + (_STOP_WHILE_STARTING_SECONDS if child.essential else 0)):
+            continue
+        child.read_report()
+        if child.ready_since is not None and not _ends_by(child, started + STOP_SECONDS):
+            log.error("killed the %s, which had not stopped in %d s", child.name, STOP_SECONDS)
+            in_order = False
+        if child.process:
+            child.process.kill()
+    deadline = time.monotonic() + _KILL_SECONDS  # It may be in a call that no signal ends.
+    return all(_ends_by(child, deadline) for child in children) and in_order
+
+
+def _ends_by(child: Child, deadline: float) -> bool:
+    try:
+        if child.process:
+            child.process.wait(max(deadline - time.monotonic(), 0))
+    except subprocess.TimeoutExpired:
+        return False
+    return True

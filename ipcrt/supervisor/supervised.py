@@ -9,8 +9,8 @@ import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 
-from ipcrt import config, kernel, logs
-from ipcrt.errors import ConfigError
+from ipcrt import config, kernel, logs, signals
+from ipcrt.errors import Error
 from ipcrt.home import Home
 from ipcrt.supervisor import launch
 
@@ -27,15 +27,21 @@ class Supervised:
         kernel.allow_most_descriptors()
         self.name, self.home = name, Home(arguments.home)
         self._ready_fd: int | None = arguments.ready_fd
+        logs.setup(name, config.LogSettings())
 
     def run(self, serve: Callable[["Supervised"], Coroutine[None, None, None]]) -> None:
         """The whole life of a process that runs on asyncio."""
         gc.freeze()
+        self.run_blocking(lambda process: asyncio.run(serve(process)))
+
+    def run_blocking(self, serve: Callable[["Supervised"], None]) -> None:
         try:
-            asyncio.run(serve(self))
-        except (OSError, ConfigError) as error:  # The supervisor tries again.
+            serve(self)
+        except (OSError, Error) as error:  # The supervisor tries again.
             log.error("cannot serve: %s", error)
             sys.exit(1)
+        finally:
+            signals.block()  # Python's exit restores the default actions.
 
     def report_ready(self) -> None:
         if self._ready_fd is not None:
@@ -54,10 +60,13 @@ class Supervised:
 
         The process counts as ready once it has dealt with the first.
         """
-        signals: asyncio.Queue[int] = asyncio.Queue()
-        for number in (signal.SIGHUP, signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, signals.put_nowait, number)
+        received: asyncio.Queue[int] = asyncio.Queue()
+        numbers = signal.SIGHUP, *signals.STOP
+        for number in numbers:
+            asyncio.get_running_loop().add_signal_handler(number, received.put_nowait, number)
         yield self.configuration()
         self.report_ready()
-        while await signals.get() == signal.SIGHUP:
+        signals.unblock(numbers)
+        while await received.get() == signal.SIGHUP:
             yield self.configuration()
+        signals.block()

@@ -1,10 +1,12 @@
 """Queues that start a program, or notify another queue, when there is work."""
 
+import contextlib
 import itertools
 import json
 import sys
 import time
 
+import psutil
 import pytest
 
 import ipcrt
@@ -153,10 +155,56 @@ def test_a_missing_program_is_reported_and_run_once_it_exists(start_system, tmp_
     assert app.recv("done", timeout=PATIENCE).body == b"patient"
 
 
-def test_a_program_ends_with_a_dispatcher_that_crashes(start_system):
-    system = start_system(configuration(["sleep", "60"]))
+# It leaves a process in a session of its own, and both ignore SIGTERM. Each holds a lock, by which
+# a successor tells whether any is still there.
+STUBBORN = """
+    exec 9>> "$0"
+    flock --nonblock 9 && echo alone >&9 || echo overlapping >&9
+    [ "$(wc -l < "$0")" -gt 1 ] && exec sleep 60
+    trap '' TERM
+    (setsid sleep 60 &)
+    exec sleep 60
+"""
+
+
+def sleepers(system):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return [each for each in system.processes() if each.name() == "sleep"]
+
+
+@pytest.mark.parametrize("victim", ["dispatcher", "supervisor", "supervisor.trigger_runner"])
+def test_a_program_and_its_children_end_before_their_successor_starts(
+    start_system, tmp_path, victim
+):
+    starts = tmp_path / "starts"
+    system = start_system(configuration(["sh", "-c", STUBBORN, str(starts)]))
     system.connect().send("jobs", b"")
-    (program,) = wait_until(system.dispatcher.children, "the program to start")
-    system.kill_dispatcher()
-    wait_until(lambda: has_ended(program), "the program to end")
-    wait_until(system.dispatcher.children, "its successor to start")
+    wait_until(lambda: len(sleepers(system) or ()) == 2, "the program and its child")
+    first = sleepers(system)
+    next(each for each in system.processes() if f"ipcrt.{victim}" in each.cmdline()).kill()
+    if victim == "supervisor":
+        system.process.wait()
+        system.start()
+    wait_until(lambda: len(lines(starts)) == 2, "a successor")
+    assert lines(starts) == ["alone", "alone"]
+    assert all(map(has_ended, first))
+
+
+def test_a_stop_waits_for_all_that_programs_have_started_to_clean_up(start_system, tmp_path):
+    notes = tmp_path / "notes"
+    child = 'trap \'sleep 0.2; echo cleaned >> "$0"; exit\' TERM; echo up >> "$0"; sleep 60 & wait'
+    leaves_a_child = '[ -e "$1" ] || { : > "$1"; setsid sh -c "$0" "$1" & }'
+    system = start_system(configuration(["sh", "-c", leaves_a_child, child, str(notes)]))
+    system.connect().send("jobs", b"")
+    system.wait_for_log("ended without taking a message")
+    left = wait_until(lambda: sleepers(system), "the program's child")
+    assert system.stop() == 0
+    assert lines(notes) == ["up", "cleaned"]
+    assert all(map(has_ended, left))
+
+
+def test_a_program_has_no_signal_blocked_and_its_output_is_logged(start_system):
+    system = start_system(configuration(["grep", "SigBlk", "/proc/self/status", "/missing"]))
+    system.connect().send("jobs", b"")
+    assert int(system.wait_for_log("SigBlk:").split()[-1], 16) == 0
+    system.wait_for_log("grep: /missing")

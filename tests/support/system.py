@@ -31,6 +31,7 @@ class System:
         self._folder = Path(tempfile.mkdtemp(prefix="ipcrt-test-"))
         self._folder.chmod(0o755)  # pytest's own folders are closed to other users
         self._log_path = self._folder / "log"
+        self._log_path.touch()
         self._env = env or {}
         self._prefix = prefix
         self._apps = []

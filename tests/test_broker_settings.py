@@ -52,7 +52,7 @@ def test_missing_extra_is_named(monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("ending", ["", "\n", "\r\n", "\n\n"])
+@pytest.mark.parametrize("ending", ["", "\n", "\r\n", "\n\n", "\r\n \t\r\n", "\ufeff\r\n"])
 def test_password_file_is_read_as_editors_save_it(tmp_path, encoding, ending):
     (tmp_path / "secret").write_bytes(f"pa ss é{ending}".encode(encoding))
     assert read_password(Home(tmp_path), "secret") == "pa ss é"

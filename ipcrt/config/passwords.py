@@ -11,20 +11,21 @@ MAX_FILE_BYTES = 4096
 
 
 def read_password(home: Home, path: str) -> str:
-    """The file's one line, whatever byte-order mark or line ending an editor gave it."""
+    """The file's one line, whatever byte-order marks, line ends or blank lines it has."""
     path = locate(home, path)
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
         is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        password = data.decode("utf-16" if is_utf16 else "utf-8-sig").strip("\r\n")
+        text = data.decode("utf-16" if is_utf16 else "utf-8").replace("\ufeff", "")
     except OSError as error:
         raise ConfigError(f"the password file {path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise ConfigError(f"the password file {path} is not text; save it as UTF-8") from None
-    if len(data) > MAX_FILE_BYTES or not re.fullmatch(r"[^\r\n\0]+", password):
+    lines = [line for line in re.split(r"[\r\n]", text) if line.strip()]
+    if len(data) > MAX_FILE_BYTES or len(lines) != 1 or "\0" in text:
         raise ConfigError(f"the password file {path} must hold one line: the password")
-    return password
+    return lines[0]
 
 
 def locate(home: Home, path: str) -> str:

@@ -16,7 +16,9 @@ struct letter {
 struct letters {
     uint64_t count, bytes;
     ARRAY(struct letter) log; /* as they came, with some that have since left */
-    size_t oldest;            /* in the log */
+    size_t next;              /* in the log: those before it have left, or were held */
+    size_t weeded;            /* how many the last weeding left */
+    bool passed_held;
 };
 
 static struct {
@@ -25,10 +27,10 @@ static struct {
     uint64_t most_expired, most_expired_bytes;
 } dead;
 
-/* NULL if it has left, or is held. */
+/* NULL if it has left. */
 static struct entry *letter_entry(struct letter letter) {
     struct entry *entry = entry_find(letter.entry);
-    return entry && entry->order == letter.order && entry->state != HELD ? entry : NULL;
+    return entry && entry->order == letter.order ? entry : NULL;
 }
 
 /* NULL if it stays until it is removed. */
@@ -52,45 +54,39 @@ COLD void dead_letters_count(const struct entry *entry, int change) {
         size = LESSER(size, MOST_VOLATILE_BYTES / 2 + 1);
     letters->count += (uint64_t)change;
     letters->bytes += (uint64_t)change * size;
-    if (change > 0)
+    if (change > 0 && entry->state != HELD) {
         PUSH(letters->log, {entry->order, entry->self});
+    } else if (change > 0 && letters->passed_held) {
+        letters->next = 0;
+        letters->passed_held = false;
+    }
 }
 
-static int compare_letters(const void *a, const void *b) {
-    uint64_t of_a = ((const struct letter *)a)->order, of_b = ((const struct letter *)b)->order;
-    return (of_a > of_b) - (of_a < of_b);
-}
-
-/* A letter that came back from a consumer may be in the log twice, or late. */
 static void letters_weed(struct letters *letters) {
-    struct letter *log = letters->log.at;
-    size_t present = 0, kept = 0;
-    for (size_t i = letters->oldest; i < letters->log.count; i++)
-        if (letter_entry(log[i]))
-            log[present++] = log[i];
-    qsort(log, present, sizeof *log, compare_letters);
-    for (size_t i = 0; i < present; i++)
-        if (!kept || log[kept - 1].order != log[i].order)
-            log[kept++] = log[i];
-    letters->log.count = kept;
-    letters->oldest = 0;
+    letters->next = letters->weeded = 0;
+    for (size_t i = 0; i < letters->log.count; i++)
+        if (letter_entry(letters->log.at[i]))
+            letters->log.at[letters->weeded++] = letters->log.at[i];
+    letters->log.count = letters->weeded;
 }
 
 /* As in any queue, a letter larger than `most_bytes` may stay if it is alone. */
 static void letters_trim(struct letters *letters, uint64_t most, uint64_t most_bytes) {
     while (letters->count > most || (letters->count > 1 && letters->bytes > most_bytes)) {
-        struct entry *entry = letter_entry(letters->log.at[letters->oldest]);
+        struct entry *entry = letter_entry(letters->log.at[letters->next]);
         if (entry && entry->state == OFFERED) {
             feed_recall(entry->feed); /* its reader may have taken enough */
             continue;
         }
-        letters->oldest++;
-        if (entry && letters_of(entry) == letters) {
+        letters->next++;
+        if (entry && entry->state == HELD) {
+            letters->passed_held = true;
+        } else if (entry && letters_of(entry) == letters) {
             core.dead->counters->dropped++;
             entry_throw_away(entry, IPCRT_EVICTED);
         }
     }
-    if (letters->log.count > 2 * letters->count + LEAST_WEEDING)
+    if (letters->log.count > 2 * letters->weeded + LEAST_WEEDING)
         letters_weed(letters);
 }
 

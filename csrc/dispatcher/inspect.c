@@ -147,7 +147,6 @@ void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, c
     uint8_t *bytes;
     struct body *body = body_new(ipcrt_shape_size(shape), NULL, &bytes);
     memcpy(bytes, payload, body->size);
-    origin->reports = true; /* news of an app bears that app's name */
     struct flow *flow = flow_acquire(queue, origin);
     struct entry *entry = entry_new(flow, body);
     flow_release(flow);

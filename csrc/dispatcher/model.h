@@ -155,7 +155,6 @@ struct flow {
     uint64_t audience;
     uint32_t references;
     uint32_t manifest_index;
-    bool reports; /* as its origin said when it was made */
     bool tallied; /* its entries have counts of their own, as reports or as dead letters */
     uint64_t manifest_stamp;
     struct list in_origin;
@@ -387,7 +386,9 @@ static inline struct ipcrt_id entry_id(const struct entry *entry) {
     return (struct ipcrt_id){entry->flow->origin->id_prefix, entry->serial};
 }
 
-static inline bool entry_is_report(const struct entry *entry) { return entry->flow->reports; }
+static inline bool entry_is_report(const struct entry *entry) {
+    return entry->flow->origin->reports;
+}
 
 static inline bool entry_precedes(const struct entry *a, const struct entry *b) {
     return a->priority != b->priority ? a->priority > b->priority : a->order < b->order;

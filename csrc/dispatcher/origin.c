@@ -4,7 +4,7 @@
 
 #define GROUP_KEY_BYTES (IPCRT_MAX_ORIGIN + 3)
 #define REPLY_PREFIX "ipcrt.reply."
-#define RUNTIME_PREFIX "ipcrt.runtime@"
+#define RUNTIME_PREFIX "ipcrt." /* no app may send such a type */
 
 static struct table origins;
 static uint64_t origins_made;
@@ -31,7 +31,7 @@ struct origin *ipcrt_origin_intern(const void *bytes, size_t size) {
         origin->answers = *to && !strncmp(to, REPLY_PREFIX, strlen(REPLY_PREFIX));
         origin->from_afar = strchr(ipcrt_origin_field(bytes, size, IPCRT_PATH_FIELD), '\n');
         origin->published = *ipcrt_origin_field(bytes, size, IPCRT_TOPIC_FIELD);
-        origin->reports = !strncmp(origin->sender, RUNTIME_PREFIX, strlen(RUNTIME_PREFIX));
+        origin->reports = !strncmp(origin->type, RUNTIME_PREFIX, strlen(RUNTIME_PREFIX));
         list_init(&origin->flows);
         table_add(&origins, &origin->node, origin->bytes, size);
     }
@@ -138,8 +138,7 @@ struct flow *flow_acquire(struct queue *queue, struct origin *origin) {
     }
     struct flow *flow = NEW(struct flow);
     *flow = (struct flow){.queue = queue, .origin = origin, .references = 1};
-    flow->reports = origin->reports;
-    flow->tallied = flow->reports || queue == core.dead;
+    flow->tallied = origin->reports || queue == core.dead;
     queue->references++;
     origin->references++;
     list_add(&origin->flows, &flow->in_origin);

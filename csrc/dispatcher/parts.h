@@ -72,7 +72,7 @@ void plan_force_room(struct entry *entry);
 void plan_deinit(void);
 
 /* victim.c */
-bool victim_is_wanted(const struct entry *entry);
+bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer);
 void victim_defer(struct entry *entry);
 void victim_forget(struct entry *entry); /* a deferred one, which is being taken or removed */
 void victims_review(struct queue *queue);

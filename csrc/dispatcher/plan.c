@@ -263,11 +263,11 @@ static bool victim_may_be_held(const struct entry *victim) {
 }
 
 /* Sets aside the victims that readers are waiting for, unless a blocking limit needs their room. */
-static void choose_deferred(void) {
+static void choose_deferred(const struct entry *newcomer) {
     size_t kept = 0;
     for (size_t i = 0; i < victims.count; i++) {
         struct entry *victim = victims.at[i];
-        if (victim_is_wanted(victim)) {
+        if (victim_is_wanted(victim, newcomer)) {
             plan_count(victim, AS_VICTIM, -1);
             if (!victim->flow->queue->settings.acks || victim_may_be_held(victim)) {
                 PUSH(deferred, victim);
@@ -292,8 +292,8 @@ static enum fit plan_once(struct parcel *parcel, bool promised) {
     if (victims.count > 1 && (promised || plan_check(parcel) <= FITS_AFTER_RECALL))
         spare_victims(parcel->items.at, parcel->items.count, promised);
     enum fit fit = promised ? FITS : plan_check(parcel);
-    if (fit == FITS)
-        choose_deferred();
+    if (fit == FITS && victims.count)
+        choose_deferred(parcel->items.at[parcel->items.count - 1].entry);
     parcel_count(parcel, -1);
     for (size_t i = 0; i < victims.count; i++)
         plan_count(victims.at[i], AS_VICTIM, -1);

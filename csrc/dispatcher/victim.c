@@ -9,21 +9,35 @@
 /* An entry that is not held has no other use for this chain. */
 #define IN_DEFERRED BY_HOLDER
 
-bool victim_is_wanted(const struct entry *entry) {
+/* Whether a reader that has found nothing so far selects this, and not what replaces it. */
+static bool victim_is_selected(const struct entry *entry, const struct entry *newcomer) {
+    const struct queue *queue = entry->flow->queue;
+    if (!queue->hungry || !newcomer || newcomer->flow == entry->flow)
+        return false;
+    EACH (struct feed, feed, &queue->line, in_line) {
+        if (!feed->count && feed_demand(feed) && !selector_matches(&feed->selector, newcomer) &&
+            selector_matches(&feed->selector, entry))
+            return true;
+    }
+    return false;
+}
+
+bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer) {
     if (entry->state == OFFERED) {
         const struct feed *feed = entry->feed;
         return core.now_ns < feed->hand_over_ns && feed->count <= LOAD(feed->state->demand);
     }
     const struct spool *spool = entry->flow->spool;
-    return entry->state == READY &&
-           (spool ? entry->flags & STORING && spool_starts_with(spool, entry) : entry->wanted_ns);
+    if (spool)
+        return entry->flags & STORING && spool_starts_with(spool, entry);
+    return entry->state == READY && (entry->wanted_ns || victim_is_selected(entry, newcomer));
 }
 
 void victim_defer(struct entry *entry) {
     pool_mark_victim(entry);
     chain_append(&entry->flow->queue->deferred, entry, IN_DEFERRED);
-    if (entry->flow->spool)
-        entry->wanted_ns = NEVER;
+    if (entry->state == READY)
+        entry->wanted_ns = entry->flow->spool ? NEVER : 0;
 }
 
 void victim_forget(struct entry *entry) {

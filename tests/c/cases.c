@@ -374,6 +374,68 @@ static void a_debt_lasts_until_its_request_is_answered_or_given_back(void) {
     scene_end(); /* which ends the other, or it would leak */
 }
 
+static struct feed *waiting_reader(void) {
+    struct feed *feed = ipcrt_feed_open(scene.app.client, 0, scene.queue);
+    STORE(feed->state->demand, 1);
+    app_note(&scene.app, IPCRT_WANT, 0, 0);
+    ipcrt_session_publish(&scene.app.session);
+    ipcrt_settle(NULL);
+    return feed;
+}
+
+/* As send_on, but nobody inspects the queue. */
+static uint64_t send_unobserved(uint8_t flags) {
+    uint64_t serial = app_send(&scene.app, (struct ipcrt_send){.record.flags = flags}, NULL, "");
+    ipcrt_session_publish(&scene.app.session);
+    ipcrt_settle(scene.app.client);
+    return serial;
+}
+
+static void a_victim_stays_on_offer_to_a_waiting_reader_for_a_moment(uint8_t flags, bool taken) {
+    scene_open();
+    struct ipcrt_limit limits[] = {{.max = UNLIMITED}, {.max = 1, .strategy = IPCRT_DROP_OLDEST}};
+    set_limits(limits, COUNT_OF(limits));
+    struct feed *feed = waiting_reader();
+    uint64_t first = send_unobserved(flags);
+    ipcrt_scan(0); /* starts its commit, if it is persistent */
+    send_unobserved(flags);
+    uint64_t last = send_unobserved(flags);
+    disk_commit(IPCRT_DONE);
+    ipcrt_scan(0);
+    CHECK(feed->count == 1 && feed_offered(feed, 0)->serial == first);
+    CHECK(scene.counters.depth == 1 && scene.counters.dropped == 1);
+    if (taken)
+        STORE(feed->state->cursor, LOAD(feed->state->head));
+    fake_now_ns += GRACE_NS;
+    ipcrt_scan(0);
+    STORE(feed->state->demand, 0);
+    operator_quiesce();
+    ipcrt_feed_close(feed);
+    CHECK(scene.counters.depth == 1 && oldest(scene.queue)->serial == last);
+    CHECK(scene.counters.unacked == taken && scene.counters.dropped == 2u - taken);
+    scene_end();
+}
+
+static void only_expired_letters_are_bounded_and_held_ones_do_not_count(void) {
+    scene_open();
+    ipcrt_dead_letters_limit(2, UNLIMITED);
+    uint64_t serials[5];
+    for (unsigned i = 0; i < COUNT_OF(serials); i++) {
+        serials[i] = send_on(0, IPCRT_PERSISTENT, 1);
+        operator_quiesce();
+        entry_bury(oldest(scene.queue), i == 1 ? IPCRT_DENIED : IPCRT_EXPIRED);
+        if (!i)
+            entry_taken(oldest(core.dead), scene.app.client);
+    }
+    ipcrt_settle(NULL);
+    CHECK(core.dead->linked == 4 && scene.dead_counters.dropped == 1);
+    CHECK(scene.dead_counters.kept == 1 && oldest(core.dead)->serial == serials[1]);
+    entry_return(entry_at(scene.app.client->held), false, 0);
+    ipcrt_settle(NULL);
+    CHECK(core.dead->linked == 3 && oldest(core.dead)->serial == serials[1]);
+    scene_end();
+}
+
 void run_cases(void) {
     strcpy(rig_context, "cases");
     a_place_freed_by_a_waiter_goes_to_the_longest_waiter();
@@ -392,6 +454,10 @@ void run_cases(void) {
     a_backlog_leaves_memory_and_its_stragglers_are_compacted();
     only_letters_that_are_there_count_towards_their_bound();
     a_debt_lasts_until_its_request_is_answered_or_given_back();
+    for (unsigned i = 0; i < 4; i++)
+        a_victim_stays_on_offer_to_a_waiting_reader_for_a_moment(i & 1 ? IPCRT_PERSISTENT : 0,
+                                                                 i & 2);
+    only_expired_letters_are_bounded_and_held_ones_do_not_count();
     FREE_ARRAY(world.loads);
     puts("cases: passed");
 }

@@ -51,11 +51,17 @@ def stop(home: Home) -> None:
         _exchange(channel, control.Stop(), None)
 
 
-def backup(home: Home, folder: str | os.PathLike[str]) -> None:
-    """Make `folder` a home with a consistent copy of this one, which may be running."""
+def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:
+    """Make `folder` a home with a consistent copy of this one, which may be running.
+
+    Returns a remark on each thing that the configuration names and the copy lacks.
+    """
+    from ipcrt.config.files import plan_backup
     from ipcrt.store.backup import copy_home
 
-    copy_home(home, Home(folder))
+    named, remarks = plan_backup(home)
+    copy_home(home, Home(folder), named)
+    return remarks
 
 
 def _exchange(channel: socket.socket, request: control.Request, kind: Any) -> Any:

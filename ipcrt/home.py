@@ -8,6 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+from ipcrt.errors import StoreError
+
 _MAX_SOCKET_PATH = 107
 _BACKLOG = 65_535  # The kernel lowers it to net.core.somaxconn.
 _BACKLOG_SECONDS = 10.0
@@ -24,6 +26,9 @@ class Home:
         self.data_path = os.path.join(self.path, "data")
         self.accepted_path = os.path.join(self.data_path, "accepted.toml")  # the one in force
         self.log_path = os.path.join(self.data_path, "ipcrt.log")  # if started on demand
+        self.store_path = os.path.join(self.data_path, "store.db")
+        self.last_commit_path = os.path.join(self.data_path, "last-commit")
+        self.store_id_path = os.path.join(self.path, "store-id")  # It outlasts data/.
         self.socket_path = os.path.join(self.run_path, "socket")
 
     def __repr__(self) -> str:
@@ -42,8 +47,31 @@ class Home:
 
         return cls(platformdirs.user_data_dir("ipcrt"), is_default=True)
 
+    @property
+    def accept_loss_command(self) -> str:
+        import shlex
+
+        return f"`ipcrt accept-loss --home {shlex.quote(self.path)}`"
+
+    def check_store_in_reach(self) -> None:
+        """Raises StoreError if the store is not there, and the home shows that it had one."""
+        try:
+            os.stat(self.store_path)
+        except PermissionError:  # Whoever goes on to open it says so.
+            return
+        except OSError as error:
+            traces = self.store_id_path, self.last_commit_path, f"{self.store_path}-wal"
+            is_dead_link = os.path.islink(self.data_path) and not os.path.exists(self.data_path)
+            if is_dead_link or any(map(os.path.lexists, (self.store_path, *traces))):
+                raise StoreError(
+                    f"the store {self.store_path} has gone ({error.strerror}). Mount its volume, "
+                    "put it back or restore a backup. To start with no messages instead, stop "
+                    f"the system and run {self.accept_loss_command}"
+                ) from None
+
     def prepare(self) -> None:
-        """Make the folders that are missing."""
+        """Make the folders that are missing, but none in place of a store that has gone."""
+        self.check_store_in_reach()
         os.makedirs(self.data_path, 0o700, exist_ok=True)
         os.chmod(self.data_path, 0o700)
         if not os.path.isdir(self.run_path):
@@ -53,6 +81,13 @@ class Home:
     def connect(self, wait: bool = True) -> socket.socket:
         """A blocking connection. Raises OSError; TimeoutError if the runtime's backlog is full."""
         return self._open(partial(_connect, patience=_BACKLOG_SECONDS if wait else 0))
+
+    def is_served(self) -> bool:
+        with suppress(FileNotFoundError, ConnectionRefusedError):
+            with suppress(TimeoutError):
+                self.connect(wait=False).close()
+            return True
+        return False
 
     def listen(self) -> socket.socket:
         """The listening socket. It replaces a stale one, so hold the home's lock first."""

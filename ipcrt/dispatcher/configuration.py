@@ -8,13 +8,14 @@ from pathlib import Path
 
 from ipcrt import config, names
 from ipcrt.config import Config
+from ipcrt.config.files import check_named_files
 from ipcrt.errors import ConfigError
 from ipcrt.home import Home
 
 log = logging.getLogger("ipcrt.dispatcher")
 
 
-def read(home: Home) -> tuple[Config, bytes]:
+def _read(home: Home) -> tuple[Config, bytes]:
     data = config.read_bytes(home.config_path)
     return config.parse(data, home.config_path), data
 
@@ -24,7 +25,13 @@ def read_at_start(home: Home, restarted: bool) -> tuple[Config, bytes]:
     accepted = Path(home.accepted_path)
     if restarted and accepted.exists():
         return config.parse(data := accepted.read_bytes(), str(accepted)), data
-    return read(home)
+    return _read(home)  # Even if it names a file that is missing, the queues must be served.
+
+
+def read_for_reload(home: Home) -> tuple[Config, bytes]:
+    settings, data = _read(home)
+    check_named_files(settings, home, home.config_path)
+    return settings, data
 
 
 def remember(home: Home, data: bytes) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 from ipcrt._core import lib
 from ipcrt.dispatcher.loop import Loop
 from ipcrt.errors import OutcomeUnknown, StoreError
+from ipcrt.home import Home
 from ipcrt.store.database import Statement
 from ipcrt.store.reader import Reader
 from ipcrt.store.writer import Note, Writer
@@ -23,10 +24,10 @@ Then = Callable[[Exception | None], None]
 
 
 class Storage:
-    def __init__(self, loop: Loop, path: str) -> None:
+    def __init__(self, loop: Loop, home: Home) -> None:
         self._loop = loop
-        self.reader = Reader(path)
-        self._writer = Writer(path, self._space_freed)
+        self._writer = Writer(home, self._space_freed)
+        self.reader = Reader(self._writer.commits.files)
         self._numbers = itertools.count(1)
         self._waiting: dict[int, Then] = {}
         self._tidying = self._recovering = self._more_to_tidy = self._recovered = False
@@ -35,9 +36,16 @@ class Storage:
         loop.on_notice[lib.IPCRT_LOAD] = lambda notice: self._load(notice.subject)
         loop.on_notice[lib.IPCRT_STORE_FAILED] = lambda _: self._commit_failed()
         if not self._writer.space.take_on_ballast():
-            log.error("the disk of %s is nearly full, so persistent sends are refused", path)
+            log.error(
+                "the disk of %s is nearly full, so persistent sends are refused", home.store_path
+            )
             self._failed()
         self._writer.start()
+
+    @property
+    def has_commits_to_make(self) -> bool:
+        """Not if the store has gone, since no retry can cure that."""
+        return not (lib.ipcrt_journal_idle() or self._writer.store_has_gone)
 
     def close(self) -> None:
         self.reader.close()

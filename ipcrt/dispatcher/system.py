@@ -38,7 +38,7 @@ from ipcrt.dispatcher.triggers import Triggers
 from ipcrt.errors import ConfigError, Denied, Error, Full
 from ipcrt.home import Home
 from ipcrt.names import LINK_PREFIX
-from ipcrt.store import database, space
+from ipcrt.store import database, shortfall, space
 
 log = logging.getLogger("ipcrt.dispatcher")
 
@@ -52,6 +52,7 @@ class System:
         self, home: Home, config: Config, listener: socket.socket, on_demand: bool
     ) -> None:
         self.home, self._on_demand = home, on_demand
+        home.check_store_in_reach()  # The system's name would have gone with it.
         self.name = configuration.system_name(home, config.system)
         self.stopping = False
         self._idle_timer: Timer | None = None
@@ -109,16 +110,16 @@ class System:
             raise kernel.last_error()
 
     def _open_store(self) -> tuple[Storage, dict[str, bytes]]:
-        database.create_if_missing(path := database.path_in(self.home))
-        space.empty_ballast(path)  # Even reading the store needs a little room.
-        with database.checked(path) as stored:
+        database.create_if_new(self.home)
+        space.empty_ballast(self.home.store_path)  # Even reading the store needs a little room.
+        with shortfall.open_whole(self.home, starting=True) as stored:
             for name, definition in database.read_queues(stored).items():
                 queue = self.queues.create(name, stored_kind(name), definition.settings)
                 queue.configured = definition.configured
             database.restore_messages(stored)
             link_state = database.read_state(stored)
         Links.restore_doubt(list(self.queues.by_name.values()), link_state)
-        return Storage(self.loop, path), link_state
+        return Storage(self.loop, self.home), link_state
 
     def _handlers(self) -> tuple[dict[type, Handler], dict[type, Handler]]:
         """Those for any connection, and those for an app."""
@@ -201,7 +202,7 @@ class System:
 
     def reload(self) -> None:
         try:
-            config, data = configuration.read(self.home)
+            config, data = configuration.read_for_reload(self.home)
             if configuration.system_name(self.home, config.system) != self.name:
                 raise ConfigError(f"{self.home.config_path}: `system` changes only at a restart")
             self._check_queues(config)
@@ -277,5 +278,5 @@ class System:
     def _finish_commits(self) -> None:
         deadline = time.monotonic() + _LAST_COMMIT_SECONDS
         self.loop.run_once(0)
-        while not lib.ipcrt_journal_idle() and time.monotonic() < deadline:
+        while self.storage.has_commits_to_make and time.monotonic() < deadline:
             self.loop.run_once(1_000_000)

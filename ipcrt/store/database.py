@@ -2,10 +2,12 @@
 
 import os
 import sqlite3
+import struct
 import zlib
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -18,8 +20,8 @@ from ipcrt.store import wal
 FORMAT = 2
 _APPLICATION_ID = int.from_bytes(b"ipcr", "big")
 _ADDED_IN_FORMAT_2 = """
-    CREATE TABLE stamp (id BLOB NOT NULL, last_commit INT NOT NULL);
-    INSERT INTO stamp VALUES (x'', 0);
+    CREATE TABLE stamp (data BLOB NOT NULL);
+    INSERT INTO stamp VALUES (zeroblob(16));
     PRAGMA user_version = 2;
 """
 _SCHEMA = f"""
@@ -37,6 +39,7 @@ _SCHEMA = f"""
     COMMIT;
     PRAGMA journal_mode = WAL;
 """
+_STAMP = struct.Struct("<QQ")
 LAST_PIECE: int = (1 << lib.IPCRT_PIECE_BITS) - 1
 # SQLite's errors that say nothing about what is in the file.
 _NOT_DAMAGE = tuple(
@@ -51,28 +54,27 @@ class QueueDefinition(msgspec.Struct):
     configured: bool
 
 
-class _Damage(Exception):
+class Stamp(NamedTuple):
+    id: int  # 0 until a dispatcher first opens the store, and in a backup
+    last_commit: int
+
+
+class Damage(Exception):
     pass
 
 
-def path_in(home: Home) -> str:
-    return os.path.join(home.data_path, "store.db")
-
-
-def connect(path: str, writable: bool) -> sqlite3.Connection:
-    uri = f"{Path(path).as_uri()}?mode={'rw' if writable else 'ro'}"
+def connect(path: str, writable: bool, ignore_log: bool = False) -> sqlite3.Connection:
+    uri = f"{Path(path).as_uri()}?mode={'rw' if writable else 'ro'}&immutable={ignore_log:d}"
     return sqlite3.connect(uri, uri=True, isolation_level=None, check_same_thread=False)
 
 
-def create_if_missing(path: str) -> None:
+def create_if_new(home: Home) -> None:
     """It appears whole, so an empty or partial file is always damage."""
-    if os.path.exists(path) or os.path.exists(f"{path}-wal"):
+    home.check_store_in_reach()
+    if os.path.exists(path := home.store_path):
         return
-    for leftover in ("", "-journal", "-wal", "-shm"):
-        with suppress(FileNotFoundError):
-            os.unlink(f"{path}.new{leftover}")
     try:
-        with closing(sqlite3.connect(f"{path}.new", isolation_level=None)) as database:
+        with closing(_connect_to_new(f"{path}.new")) as database:
             database.executescript(_SCHEMA)
         os.rename(f"{path}.new", path)
         sync_path_to(os.path.dirname(path))
@@ -80,19 +82,31 @@ def create_if_missing(path: str) -> None:
         raise StoreError(f"cannot create {path}: {error}") from None
 
 
+def _connect_to_new(path: str) -> sqlite3.Connection:
+    for leftover in ("", "-journal", "-wal", "-shm"):
+        Path(path + leftover).unlink(missing_ok=True)
+    return sqlite3.connect(path, isolation_level=None)
+
+
+def copy_as_backup(database: sqlite3.Connection, path: str) -> None:
+    """The copy has no id, so any home accepts it in place of the store that it had."""
+    with closing(_connect_to_new(path)) as copy:
+        database.backup(copy)
+        if stamp_offset(copy):
+            copy.execute(*put_stamp(Stamp(0, 0)))
+        # Closing would do this too, but would not report a failure.
+        copy.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_checkpoint(TRUNCATE)")
+
+
 @contextmanager
-def checked(path: str) -> Iterator[sqlite3.Connection]:
-    """Open it without changing it, and explain whatever is found to be wrong."""
+def explaining_errors(home: Home) -> Iterator[None]:
+    """Turn whatever goes wrong in reading the store into a StoreError that says what to do."""
+    path = home.store_path
     try:
-        _check_log(path)
-        with closing(connect(path, writable=False)) as database:
-            database.text_factory = bytes
-            database.execute("PRAGMA temp_store = MEMORY")  # Sorting must need no room in /tmp.
-            _check_format(database, path)
-            yield database
+        yield
     except OSError as error:
         raise StoreError(f"cannot read {error.filename}: {error.strerror}") from None
-    except (_Damage, sqlite3.Error, msgspec.MsgspecError, UnicodeDecodeError, TypeError) as error:
+    except (Damage, sqlite3.Error, msgspec.MsgspecError, UnicodeDecodeError, TypeError) as error:
         if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
             raise StoreError(
                 f"cannot read {path}: {error}; check the disk, the rights to the folder, and that "
@@ -100,25 +114,39 @@ def checked(path: str) -> Iterator[sqlite3.Connection]:
             ) from None
         raise StoreError(
             f"the store {path} is damaged ({error}), and has been left untouched. Restore a "
-            "backup, or move store.db and its -wal file away to start with no messages"
+            "backup or, to start with no messages, move store.db away and run "
+            f"{home.accept_loss_command}"
         ) from None
 
 
-def _check_log(path: str) -> None:
-    def recover() -> None:
-        with closing(connect(path, writable=False)) as database, suppress(sqlite3.DatabaseError):
-            database.execute("PRAGMA user_version")
+def connect_checked(path: str, ignore_log: bool = False) -> sqlite3.Connection:
+    """For reading a store whose format is known to this version."""
+    database = connect(path, writable=False, ignore_log=ignore_log)
+    try:
+        database.text_factory = bytes
+        database.execute("PRAGMA temp_store = MEMORY")  # Sorting must need no room in /tmp.
+        _check_format(database, path)
+    except BaseException:
+        database.close()
+        raise
+    return database
 
-    if os.path.exists(path):
-        open(path, "rb").close()  # SQLite would not say why it cannot open it.
-    if damage := wal.find_damage(path, recover):
-        raise _Damage(damage)
+
+def recover_log(path: str) -> None:
+    """Have SQLite index what is sound of the log."""
+    with closing(connect(path, writable=False)) as database, suppress(sqlite3.DatabaseError):
+        database.execute("PRAGMA user_version")
+
+
+def check_pages(database: sqlite3.Connection) -> None:
+    if (result := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
+        raise Damage(" ".join(result.decode().split()))
 
 
 def _check_format(database: sqlite3.Connection, path: str) -> None:
     (version,) = database.execute("PRAGMA user_version").fetchone()
     if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID or version < 1:
-        raise _Damage("it is not an ipcrt store")
+        raise Damage("it is not an ipcrt store")
     if version > FORMAT:
         raise StoreError(
             f"the store {path} has format {version}, which is newer than this ipcrt's ({FORMAT}), "
@@ -130,6 +158,31 @@ def migrate(database: sqlite3.Connection) -> None:
     """One transaction, so a kill leaves either format whole. Format 1's rows need no change."""
     if database.execute("PRAGMA user_version").fetchone()[0] == 1:
         database.executescript(f"BEGIN IMMEDIATE; {_ADDED_IN_FORMAT_2} COMMIT;")
+
+
+def put_stamp(stamp: Stamp) -> Statement:
+    return "UPDATE stamp SET data = ?", (_STAMP.pack(*stamp),)
+
+
+def read_stamp(database: sqlite3.Connection) -> Stamp:
+    if not stamp_offset(database):
+        return Stamp(0, 0)
+    (data,) = database.execute("SELECT data FROM stamp").fetchone()
+    if len(data) != _STAMP.size:
+        raise Damage("its stamp has the wrong size")
+    return Stamp(*_STAMP.unpack(data))
+
+
+def stamp_offset(database: sqlite3.Connection) -> int:
+    """Where in the file the stamp is: a table's only row ends its page. 0 in format 1."""
+    query = "SELECT rootpage * page_size FROM sqlite_master, pragma_page_size WHERE name = 'stamp'"
+    ends = database.execute(query).fetchall()
+    return ends[0][0] - _STAMP.size if ends else 0
+
+
+def read_checkpointed_stamp(fd: int, offset: int) -> Stamp:
+    """The stamp in store.db itself, which SQLite shows only with the log laid over it."""
+    return Stamp(*_STAMP.unpack(os.pread(fd, _STAMP.size, offset).ljust(_STAMP.size, b"\0")))
 
 
 def _checksum(name: bytes, definition: bytes) -> int:
@@ -159,7 +212,7 @@ def read_state(database: sqlite3.Connection) -> dict[str, bytes]:
     """What links must remember."""
     rows = database.execute("SELECT * FROM state").fetchall()
     if any(checksum != _checksum(key, value) for key, value, checksum in rows):
-        raise _Damage("the state of a link fails its checksum")
+        raise Damage("the state of a link fails its checksum")
     return {key.decode(): value for key, value, _ in rows}
 
 
@@ -167,13 +220,13 @@ def read_queues(database: sqlite3.Connection) -> dict[str, QueueDefinition]:
     queues = {}
     for name, encoded, checksum in database.execute("SELECT * FROM queues"):
         if checksum != _checksum(name, encoded):
-            raise _Damage("a queue's definition fails its checksum")
+            raise Damage("a queue's definition fails its checksum")
         queues[name.decode()] = msgspec.json.decode(encoded, type=QueueDefinition)
     # The index on their names is a second copy, which shows up a row that has gone.
     if database.execute("SELECT count(name) FROM queues WHERE name >= ''").fetchone()[0] != len(
         queues
     ):
-        raise _Damage("a queue's definition is missing")
+        raise Damage("a queue's definition is missing")
     return queues
 
 
@@ -182,15 +235,15 @@ def restore_messages(database: sqlite3.Connection) -> None:
     last_rows = set()
     for row, data in database.execute("SELECT id, data FROM manifests ORDER BY id"):
         if not lib.ipcrt_restore_manifest(row, data, len(data)):
-            raise _Damage(f"the list of messages in row {row} fails its checksum")
+            raise Damage(f"the list of messages in row {row} fails its checksum")
         last_rows.add(row)
     of_pieces = f"SELECT max(id) FROM pieces GROUP BY id >> {lib.IPCRT_PIECE_BITS}"
     for (row,) in database.execute(of_pieces):
         if row not in last_rows:
-            raise _Damage(f"the list of messages for row {row} is missing")
+            raise Damage(f"the list of messages for row {row} is missing")
     for row, data in database.execute("SELECT id, data FROM keys ORDER BY id"):
         if not lib.ipcrt_restore_keys(row, data, len(data)):
-            raise _Damage(f"the keys in row {row} fail their checksum")
+            raise Damage(f"the keys in row {row} fail their checksum")
     lib.ipcrt_restore_finish()
 
 

@@ -9,13 +9,14 @@ from typing import Any
 from ipcrt._core import ffi, lib
 from ipcrt.errors import StoreError
 from ipcrt.store import database
+from ipcrt.store.open_files import OpenFiles
 
 log = logging.getLogger("ipcrt.store")
 
 
 class Reader:
-    def __init__(self, path: str) -> None:
-        self._path = path
+    def __init__(self, files: OpenFiles) -> None:
+        self._files, self._path = files, files.path
         self._local = threading.local()
         self._connections: list[sqlite3.Connection] = []
 
@@ -23,6 +24,7 @@ class Reader:
         """Stops short at damage, which the checksums then pin on the messages that it hit."""
         try:
             if not hasattr(self._local, "database"):
+                self._files.check_in_place()  # Another store may have a pack of this number.
                 self._local.database = database.connect(self._path, writable=False)
                 self._connections.append(self._local.database)
             yield from database.pieces_of(self._local.database, pack)

@@ -5,6 +5,9 @@ import os
 import sqlite3
 from contextlib import suppress
 
+from ipcrt.errors import StoreError
+from ipcrt.store.commits import Commits
+
 BALLAST_BYTES = 4 << 20
 _CHECK_EVERY = 256 << 10  # bytes written; the ballast covers the slack
 _LEAST_RECLAIMED = 2 << 20
@@ -35,11 +38,9 @@ def _extend(fd: int, size: int) -> None:
 
 
 class Space:
-    def __init__(self, database: sqlite3.Connection, path: str) -> None:
-        self._database, self._path = database, path
-        # Closing any descriptor of the file would drop SQLite's locks, so this one stays open.
-        self._fd = os.open(path, os.O_RDWR)
-        self._page_bytes: int = database.execute("PRAGMA page_size").fetchone()[0]
+    def __init__(self, commits: Commits) -> None:
+        self._commits, self._database, self._path = commits, commits.database, commits.files.path
+        self._page_bytes: int = self._database.execute("PRAGMA page_size").fetchone()[0]
         self._unchecked = 0
         self._shrinking = False
 
@@ -53,7 +54,7 @@ class Space:
         """
         self._unchecked += written
         if self._unchecked >= _CHECK_EVERY:
-            _extend(self._fd, self._bytes("page_count"))
+            _extend(self._commits.files.database, self._bytes("page_count"))
             self._unchecked = 0
 
     def take_on_ballast(self) -> bool:
@@ -70,8 +71,8 @@ class Space:
 
     def drop_ballast(self) -> None:
         empty_ballast(self._path)
-        with suppress(sqlite3.Error):
-            self._database.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+        with suppress(sqlite3.Error, StoreError):
+            self._commits.checkpoint("RESTART")
 
     def reclaim(self, pressed: bool) -> bool:
         """Shrink the file by a step if that is worth moving pages for. True if there is more."""
@@ -82,13 +83,12 @@ class Space:
         if free < least:
             return False
         step = BALLAST_BYTES // 4 if pressed else _RECLAIM_STEP
-        self._database.executescript(f"PRAGMA incremental_vacuum({step // self._page_bytes})")
+        self._commits.check()
+        with self._database:  # It rolls back after an error.
+            vacuum = f"PRAGMA incremental_vacuum({step // self._page_bytes})"
+            self._database.executescript(f"BEGIN IMMEDIATE; {vacuum}")
+            self._commits.commit()
         finished = free <= step
-        self._database.execute(
-            f"PRAGMA wal_checkpoint({'TRUNCATE' if finished else 'PASSIVE'})"
-        ).fetchall()
+        self._commits.checkpoint("TRUNCATE" if finished else "PASSIVE")
         self._shrinking = not finished
         return self._shrinking
-
-    def close(self) -> None:
-        os.close(self._fd)

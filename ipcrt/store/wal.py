@@ -1,8 +1,9 @@
 """The write-ahead log that a crash leaves behind.
 
 SQLite takes a damaged frame for the end of its log, and silently forgets every commit after it.
-Two things can show that the log had been synced further: its index, the -shm file, which may not
-outlast a power cut; and the log itself, since a commit is synced before the next one begins.
+The witness shows that, except after a power cut and in a store of format 1. Then two things can
+still show that the log had been synced further: its index, the -shm file, which may not outlast a
+power cut; and the log itself, since a commit is synced before the next one begins.
 """
 
 import os
@@ -19,30 +20,53 @@ _INDEX = struct.Struct("=12x?3xI12x4s4s")  # whether it is ready, the last commi
 _HEADER = struct.Struct(">I12x4s4s8x")  # the magic, whose last bit gives a byte order; salts
 _FRAME = struct.Struct(">4xI4s4sII")  # nonzero if it ends a commit, salts, the running checksum
 _FRAME_BYTES = _FRAME.size + PAGE_BYTES
+INDEX_BYTES = _INDEX.size
+
+
+def files_of(path: str) -> tuple[str, str, str]:
+    """The database, its log and the log's index. SQLite puts those beside the target of a link."""
+    real = os.path.realpath(path) if os.path.islink(path) else path
+    return path, f"{real}-wal", f"{real}-shm"
+
+
+def has_contents(path: str) -> bool:
+    return os.path.exists(log := files_of(path)[1]) and os.path.getsize(log) > 0
 
 
 def sync_leftovers(path: str) -> None:
     """SQLite recovers a commit whose writer died before syncing it, and leaves it unsynced."""
     with suppress(FileNotFoundError):
-        sync(f"{path}-wal")
+        sync(files_of(path)[1])
 
 
-def find_damage(path: str, recover: Callable[[], None]) -> str | None:
-    """`recover` opens and closes the store, which makes SQLite index what is sound of the log."""
-    index, log = Path(f"{path}-shm"), Path(f"{path}-wal")
-    if not log.exists() or (index.exists() and not os.access(index, os.W_OK)):
-        return None
+def logged_pages(index: bytes) -> int:
+    """How many pages the log's commits have, by the start of its index."""
+    return _read_index(index)[1]
+
+
+def examine(path: str, recover: Callable[[], None]) -> tuple[str | None, bool]:
+    """Returns any damage, and whether the log has a sound commit. Nothing may be writing it.
+
+    `recover` opens and closes the store, which makes SQLite index what is sound of the log.
+    """
+    _, log, index = map(Path, files_of(path))
+    if not log.exists():
+        return None, False
+    if index.exists() and not os.access(index, os.W_OK, effective_ids=True):
+        return None, has_contents(path)
     before = index.read_bytes() if index.exists() else b""
     recover()
     _, synced, *old_salts = _read_index(before)
     ready, sound, *salts = _read_index(index.read_bytes() if index.exists() else b"")
-    if sound < synced and set(salts) & set(old_salts):  # A log that starts over changes both.
-        index.write_bytes(before)  # So that the next start finds the same.
-        return f"only {sound:,} of the {synced:,} pages in its -wal file are sound"
+    damage = None
     with log.open("rb") as file:
-        if ready and _has_synced_commit_after(file, sound, salts):
-            return f"its -wal file has commits beyond the {sound:,} pages that are sound"
-    return None
+        # A log that starts over changes both salts.
+        if sound < synced and set(salts) & set(old_salts):
+            index.write_bytes(before)  # So that the next start finds the same.
+            damage = f"only {sound:,} of the {synced:,} pages in its -wal file are sound"
+        elif ready and _has_synced_commit_after(file, sound, salts):
+            damage = f"its -wal file has commits beyond the {sound:,} pages that are sound"
+    return damage, sound > 0
 
 
 def _read_index(data: bytes) -> tuple[bool, int, bytes, bytes]:

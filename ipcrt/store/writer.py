@@ -10,20 +10,14 @@ from typing import Any
 
 from ipcrt._core import ffi, lib
 from ipcrt.errors import StoreError
-from ipcrt.store import database, wal
+from ipcrt.home import Home
+from ipcrt.store import database
+from ipcrt.store.commits import Commits
 from ipcrt.store.database import LAST_PIECE, Statement
 from ipcrt.store.space import Space
 
 log = logging.getLogger("ipcrt.store")
 
-_SETTINGS = """
-    PRAGMA synchronous = FULL;
-    PRAGMA secure_delete = OFF;
-    PRAGMA busy_timeout = 200;
-    PRAGMA cache_size = -8192;
-    PRAGMA wal_autocheckpoint = 1024;
-    PRAGMA journal_size_limit = 16777216;
-"""
 _PUT = {
     lib.IPCRT_PUT_PIECE: "INSERT OR REPLACE INTO pieces VALUES (?, ?)",
     lib.IPCRT_PUT_MANIFEST: "INSERT OR REPLACE INTO manifests VALUES (?, ?)",
@@ -40,24 +34,26 @@ Note = list[Statement] | Statement | Callable[[], None]
 
 
 class Writer:
-    def __init__(self, path: str, on_freed: Callable[[], None]) -> None:
+    def __init__(self, home: Home, on_freed: Callable[[], None]) -> None:
         """`on_freed` is called, on the store's thread, when a batch has freed space."""
         try:
-            wal.sync_leftovers(path)
-            self._database = database.connect(path, writable=True)
-            self._database.executescript(_SETTINGS)
-            database.migrate(self._database)
-            self.space = Space(self._database, path)
+            self.commits = Commits(home)
+            self.space = Space(self.commits)
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(f"cannot open {path} for writing: {error}") from None
+            raise StoreError(f"cannot open {home.store_path} for writing: {error}") from None
+        self._database, self._execute = self.commits.database, self.commits.execute
+        self._failure: Exception | None = None  # of the last commit
         self.notes: dict[int, Note] = {}
         self._on_freed = on_freed
         self._owed: list[Statement] = []  # kept until they are committed
         self._provisional: list[Statement] = []
         self._chores: list[Callable[[], None]] = []
         self._write = ffi.new("struct ipcrt_write *")
-        self._execute = self._database.cursor().execute
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
+
+    @property
+    def store_has_gone(self) -> bool:
+        return isinstance(self._failure, StoreError)
 
     def start(self) -> None:
         self._thread.start()
@@ -65,8 +61,7 @@ class Writer:
     def stop(self) -> None:
         lib.ipcrt_journal_stop()
         self._thread.join()
-        self._database.close()
-        self.space.close()
+        self.commits.close()
 
     def _run(self) -> None:
         while lib.ipcrt_batch_await():
@@ -78,19 +73,27 @@ class Writer:
                     verdict = self._commit()
             self._provisional.clear()
             while self._chores:
-                with suppress(sqlite3.Error, OSError):  # Each is tried again later.
+                with suppress(sqlite3.Error, OSError, StoreError):  # Each is tried again later.
                     self._chores.pop()()
             lib.ipcrt_batch_finish(verdict)
+            self.commits.checkpoint_if_due()
 
     def _commit(self) -> int:
         committing = False
         try:
+            self.commits.check()
             self._execute("BEGIN IMMEDIATE")
+            changes = self._database.total_changes
             self._write_batch()
             committing = True
-            self._execute("COMMIT")
-        except (sqlite3.Error, OSError) as error:
-            log.error("the store cannot be written, so persistent sends are refused: %s", error)
+            if self._database.total_changes == changes:
+                self._database.rollback()
+            else:
+                self.commits.commit()
+        except (sqlite3.Error, OSError, StoreError) as error:
+            if str(error) != str(self._failure):
+                log.error("the store cannot be written, so persistent sends are refused: %s", error)
+            self._failure = error.with_traceback(None)
             with suppress(sqlite3.Error):
                 self._database.rollback()
             while lib.ipcrt_batch_next(self._write):
@@ -101,6 +104,7 @@ class Writer:
             full |= getattr(error, "errno", None) == errno.ENOSPC
             return int(lib.IPCRT_UNKNOWN if committing and not full else lib.IPCRT_NOT_STORED)
         self._owed.clear()
+        self._failure = None
         return int(lib.IPCRT_DONE)
 
     def _write_batch(self) -> None:

@@ -13,6 +13,7 @@ from bench.distance import distant_hosts
 from ipcrt import admin, control, counters
 from ipcrt.bridge.identity import KeyFile
 from ipcrt.home import Home
+from ipcrt.store import loss
 from links.wire import HERE, LOOPBACK, Wire
 from support import PATIENCE, System, wait_until
 
@@ -96,6 +97,8 @@ class Site(System):
             path.unlink()
         if backup:
             shutil.copy(backup / "data" / "store.db", self.home / "data")
+        else:
+            loss.accept(Home(self.home))
 
     def clear(self):
         """Remove the queues that a test left."""

@@ -16,6 +16,7 @@ import ipcrt
 from ipcrt import admin
 from ipcrt.home import Home
 from ipcrt.store import database, space
+from ipcrt.store.commits import Commits
 from store.helpers import (
     DEAD,
     bodies,
@@ -160,6 +161,7 @@ def test_a_flipped_byte_in_the_log_never_makes_a_silent_gap(system, index_surviv
     content = log.read_bytes()
     in_bodies = {"a body": content.index(sent[15]), "the last body": content.rindex(sent[-1])}
     flip(log, {"the magic": 0, "a salt": 17, **in_bodies}[where])
+    log.with_name("last-commit").write_bytes(b"")  # as a power cut may leave it
     if not index_survives:
         log.with_name("store.db-shm").unlink()
     for _ in range(2):
@@ -170,8 +172,11 @@ def test_a_flipped_byte_in_the_log_never_makes_a_silent_gap(system, index_surviv
 def test_a_commit_torn_by_a_power_cut_is_not_taken_for_damage(system):
     app, torn = system.connect(), random.Random(0).randbytes(50_000)
     app.send("jobs", b"whole")
+    record = system.home / "data" / "last-commit"
+    before_the_sync = record.read_bytes()
     app.send("jobs", torn)
     system.kill()
+    record.write_bytes(before_the_sync)
     log = system.home / "data" / "store.db-wal"
     content = log.read_bytes()
     flip(log, max(content.find(torn[at : at + 16]) for at in (20_000, 20_016)))
@@ -201,13 +206,11 @@ def test_room_is_kept_where_the_c_library_does_not_stand_in_for_fallocate(tmp_pa
         raise OSError(errno.EOPNOTSUPP, "Operation not supported")
 
     monkeypatch.setattr(os, "posix_fallocate", unsupported)
-    database.create_if_missing(path := str(tmp_path / "store.db"))
-    with (
-        contextlib.closing(database.connect(path, writable=True)) as store,
-        contextlib.closing(space.Space(store, path)) as room,
-    ):
-        assert room.take_on_ballast()
-    assert (tmp_path / "ballast").stat().st_size == space.BALLAST_BYTES
+    (home := Home(tmp_path)).prepare()
+    database.create_if_new(home)
+    with contextlib.closing(Commits(home)) as commits:
+        assert space.Space(commits).take_on_ballast()
+    assert (tmp_path / "data" / "ballast").stat().st_size == space.BALLAST_BYTES
 
 
 def test_a_new_store_syncs_the_folders_that_lead_to_it(tmp_path, monkeypatch):
@@ -219,7 +222,7 @@ def test_a_new_store_syncs_the_folders_that_lead_to_it(tmp_path, monkeypatch):
 
     monkeypatch.setattr(os, "fsync", fsync)
     (home := Home(tmp_path / "new" / "home")).prepare()
-    database.create_if_missing(database.path_in(home))
+    database.create_if_new(home)
     assert synced >= {
         tmp_path.resolve() / each for each in ("", "new", "new/home", "new/home/data")
     }

@@ -1,11 +1,10 @@
 import math
-import os
 import re
 from pathlib import Path
 
 import pytest
 
-from ipcrt import config
+from ipcrt import cgroups, config
 from ipcrt.errors import ConfigError
 
 SAMPLE = """\
@@ -155,7 +154,7 @@ def test_link_settings_are_read_into_numbers():
 def test_user_quota_overrides_only_what_it_gives():
     quota = parse('[quota]\nconnections = 9\n[quota.user.root]\nmemory = "1KiB"').quota
     assert quota.of(0) == (9, 1024)
-    assert quota.of(1) == (9, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2)
+    assert quota.of(1) == (9, cgroups.memory_limit() // 2)
 
 
 def test_every_example_in_the_reference_is_valid():

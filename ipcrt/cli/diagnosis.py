@@ -12,9 +12,10 @@ from typing import Literal
 import psutil
 from msgspec import Struct
 
-from ipcrt import config, counters
+from ipcrt import cgroups, config, counters
 from ipcrt.cli.output import counted, size
 from ipcrt.config.brokers import Broker
+from ipcrt.config.model import default_memory_quota
 from ipcrt.config.passwords import read_password
 from ipcrt.config.stomp import Stomp
 from ipcrt.errors import ConfigError, Error, NoRuntime
@@ -52,6 +53,7 @@ def examine(home: Home) -> Iterator[Finding]:
         remedy = "start it" if isinstance(error, NoRuntime) else "run this as the system's user"
         yield Finding("system", "warning", str(error), remedy)
     yield _descriptors(now)
+    yield _memory(settings.quota, now)
     yield from _permissions(home)
     yield from _storage(home)
     if now:
@@ -116,6 +118,15 @@ def _descriptors(now: counters.Counters | None) -> Finding:
     is_tight = limit < _LEAST_DESCRIPTORS or used > 0.8 * limit
     remedy = "an app needs 3; raise `ulimit -Hn` or LimitNOFILE, and restart"
     return _judge("limits", found, is_tight, "warning", remedy)
+
+
+def _memory(quota: config.Quota, now: counters.Counters | None) -> Finding:
+    limit = cgroups.memory_limit(now.dispatcher_pid if now else None)
+    usual = quota.memory or default_memory_quota(limit)
+    most = max(int(each.memory or usual) for each in (quota, *quota.user.values()))
+    found = f"the system may use {size(limit)}, and a user {size(most)}"
+    remedy = "lower `memory` under [quota], or one user can exhaust the system's memory"
+    return _judge("memory", found, most >= limit, "warning", remedy)
 
 
 def _permissions(home: Home) -> Iterator[Finding]:

@@ -1,12 +1,12 @@
 """What the configuration holds. Each table is a struct, and a new table is a new field."""
 
-import os
 import socket
+from functools import cached_property
 from typing import Literal
 
 from msgspec import field
 
-from ipcrt import names
+from ipcrt import cgroups, names
 from ipcrt.config import accounts
 from ipcrt.config.brokers import Broker, check_brokers
 from ipcrt.config.links import Bridge, Link, check_links, check_routes, split_host_port
@@ -35,6 +35,10 @@ class MetricsSettings(Table, kw_only=True):
                 raise ValueError('`listen` needs a port, as in "127.0.0.1:9740"')
 
 
+def default_memory_quota(memory_limit: int) -> int:
+    return memory_limit // 2
+
+
 class UserQuota(Table, kw_only=True):
     connections: Positive | None = None
     memory: int | str | None = None
@@ -56,11 +60,14 @@ class Quota(UserQuota, kw_only=True, dict=True):
     def of(self, uid: int) -> tuple[int, int]:
         """How many connections, and how many bytes of memory, the user may have."""
         own = self._by_uid.get(uid, self)
-        half_the_ram = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
         return (
             own.connections or self.connections or DEFAULT_CONNECTIONS,
-            int(own.memory or self.memory or half_the_ram),
+            int(own.memory or self.memory or self._default_memory),
         )
+
+    @cached_property
+    def _default_memory(self) -> int:
+        return default_memory_quota(cgroups.memory_limit())
 
 
 class Alias(Table, kw_only=True):

@@ -3,12 +3,12 @@
 import os
 import pwd
 import socket
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import Annotated
 
 import typer
 
-from ipcrt import config, counters, exit_codes, names
+from ipcrt import config, counters, exit_codes, names, owner
 from ipcrt.cli import output
 from ipcrt.cli.options import HomeOption, JsonOption
 from ipcrt.config import accounts
@@ -48,18 +48,20 @@ def check(
       ipcrt check --explain orders --user www-data --app web-1
     """
     located = Home.locate(home)
-    if file is not None and not os.path.exists(file):
-        raise ConfigError(f"{file}: no such file")
     path = file or located.config_path
-    settings = config.load(path)
+    with owner.as_root() if file else nullcontext():  # Root may name a file of its own.
+        exists, data = os.path.exists(path), config.read_bytes(path)
+    if file is not None and not exists:
+        raise ConfigError(f"{file}: no such file")
+    settings = config.parse(data, path)
     if explain is not None:
         who = _login(settings, login, user, app) if login else _sender(user, app)
         _explain(settings, located, who, explain, type, json)
     elif user or login or app or type:
         raise ValueError("--user, --login, --app and --type go with --explain ADDRESS")
     elif json:
-        output.say_json({"path": path, "exists": os.path.exists(path), "config": settings})
-    elif os.path.exists(path):
+        output.say_json({"path": path, "exists": exists, "config": settings})
+    elif exists:
         queues = output.counted(len(settings.queue), "queue")
         rules = output.counted(len(settings.allow) + len(settings.deny), "rule")
         output.say(f"{path} is valid: {queues}, {rules}.")
@@ -71,8 +73,8 @@ def _explain(
     settings: config.Config, home: Home, who: Who, address: str, type: str | None, as_json: bool
 ) -> None:
     system = system_name(settings, home)
-    owner = os.stat(home.data_path).st_uid if os.path.exists(home.data_path) else os.geteuid()
-    policy = Policy(settings, owner, system)
+    uid = os.stat(home.data_path).st_uid if os.path.exists(home.data_path) else os.geteuid()
+    policy = Policy(settings, uid, system)
     steps = settings.resolve(address, system)
     route = [names.Address(*step, local=step[1] == system) for step in steps]
     try:
@@ -107,7 +109,7 @@ def _login(settings: config.Config, login: str, user: str | None, app: str | Non
 
 
 def _sender(user: str | None, app: str | None) -> Who:
-    uid = os.geteuid() if user is None else accounts.user_id(user)
+    uid = owner.invoking_user() if user is None else accounts.user_id(user)
     gids: list[int] = []
     with suppress(KeyError):  # A bare number has no groups on record.
         entry = pwd.getpwuid(uid)

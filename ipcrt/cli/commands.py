@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ipcrt.cli import check, dead, demo, links, messages, output, queues, system, trace
-from ipcrt.cli.options import HomeOption, group
+from ipcrt.cli.options import HomeOption, as_owner, group
 from ipcrt.home import Home
 
 program = group(
@@ -19,14 +19,14 @@ program = group(
     system.status,
     system.top,
     system.metrics,
-    system.doctor,
+    as_owner(system.doctor),
     trace.trace,
-    system.serve,
+    as_owner(system.serve),
     system.stop,
     system.reload,
-    check.check,
-    system.backup,
-    links.id,
+    as_owner(check.check),
+    as_owner(system.backup),
+    as_owner(links.id),
     links.ping,
 )
 program.add_typer(queues.program, name="queue")

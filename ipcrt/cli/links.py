@@ -1,7 +1,7 @@
 """`ipcrt id`, `ipcrt ping` and `ipcrt link ...`"""
 
 import math
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -9,7 +9,7 @@ import typer
 from ipcrt import admin, config, control, counters, names
 from ipcrt.cli import output, status
 from ipcrt.cli.check import system_name
-from ipcrt.cli.options import ForceOption, HomeOption, JsonOption, confirm, group
+from ipcrt.cli.options import ForceOption, HomeOption, JsonOption, as_owner, confirm, group
 from ipcrt.config.links import parse_fingerprint
 from ipcrt.errors import ConfigError, Conflict, Denied, NoRuntime, Timeout
 from ipcrt.home import Home
@@ -41,18 +41,20 @@ def id(
       ipcrt id --switch
     """
     from ipcrt.bridge import identity
+    from ipcrt.config.editing import locked
 
     located = Home.locate(home)
     if next and switch:
         raise ValueError("give --next first, tell the neighbours, and then give --switch")
-    if switch:
-        identity.switch_to_next_key(located)
-        try:
-            _reload_if_running(located)
-        except (ConfigError, Denied) as error:
-            error.add_note("the key was switched, and open links take it up at the next reload")
-            raise
-    fingerprint = (identity.next_key if next else identity.KeyFile)(located).fingerprint()
+    with locked(located) if next or switch else nullcontext():
+        if switch:
+            identity.switch_to_next_key(located)
+            try:
+                _reload_if_running(located)
+            except (ConfigError, Denied) as error:
+                error.add_note("the key was switched, and open links take it up at the next reload")
+                raise
+        fingerprint = (identity.next_key if next else identity.KeyFile)(located).fingerprint()
     if json:
         output.say_json(
             {
@@ -139,32 +141,34 @@ def add(
       ipcrt link add depot --fingerprint sha256:... --address depot.example:7400
     """
     from ipcrt.bridge.identity import KeyFile
-    from ipcrt.config.editing import Editor
+    from ipcrt.config.editing import Editor, locked
 
     located = Home.locate(home)
-    editor = Editor(located.config_path)
-    if not fingerprint and name not in editor.before.link:
-        raise ValueError(f"a new link needs --fingerprint; `ipcrt id` on {name!r} prints it")
-    if name == (here := system_name(editor.before, located)):
-        raise ValueError(
-            f"this system is named {name!r} too, and two systems cannot have one name; set "
-            "another `system` in the ipcrt.toml of one"
-        )
-    own = KeyFile(located).fingerprint()
-    if own in map(parse_fingerprint, fingerprint or ()):
-        raise ValueError(f"that is this system's own fingerprint; run `ipcrt id` on {name!r}")
-    pinned = fingerprint[0] if fingerprint and len(fingerprint) == 1 else fingerprint or None
-    given = {"address": address, "fingerprint": pinned}
-    editor.set_link(name, {key: value for key, value in given.items() if value is not None})
-    if listen is not None:
-        editor.set_listen(listen)
-    for pattern in route or ():
-        editor.add_hop(pattern, name)
-    if allow:
-        editor.allow(name, allow)
-    after = editor.save()
+    with locked(located):
+        editor = Editor(located.config_path)
+        if not fingerprint and name not in editor.before.link:
+            raise ValueError(f"a new link needs --fingerprint; `ipcrt id` on {name!r} prints it")
+        if name == (here := system_name(editor.before, located)):
+            raise ValueError(
+                f"this system is named {name!r} too, and two systems cannot have one name; set "
+                "another `system` in the ipcrt.toml of one"
+            )
+        own = KeyFile(located).fingerprint()
+        if own in map(parse_fingerprint, fingerprint or ()):
+            raise ValueError(f"that is this system's own fingerprint; run `ipcrt id` on {name!r}")
+        pinned = fingerprint[0] if fingerprint and len(fingerprint) == 1 else fingerprint or None
+        given = {"address": address, "fingerprint": pinned}
+        editor.set_link(name, {key: value for key, value in given.items() if value is not None})
+        if listen is not None:
+            editor.set_listen(listen)
+        for pattern in route or ():
+            editor.add_hop(pattern, name)
+        if allow:
+            editor.allow(name, allow)
+        after = editor.save()
+        state = _put_in_force(editor, located)
     verb = "Changed" if name in editor.before.link else "Added"
-    output.say(f"{verb} the link {name!r}{_put_in_force(editor, located)}.")
+    output.say(f"{verb} the link {name!r}{state}.")
     if name not in editor.before.link:
         output.say(f"There, add a link {here!r} with --fingerprint {own}")
     if not (after.link[name].address or after.bridge.listen):
@@ -178,19 +182,26 @@ def rm(name: NameArgument, force: ForceOption = False, home: HomeOption = None) 
 
       ipcrt link rm depot
     """
-    from ipcrt.config.editing import Editor
+    from ipcrt.config.editing import Editor, locked
 
     located = Home.locate(home)
-    editor = Editor(located.config_path)
-    if name not in editor.before.link:
-        raise Conflict(f"{located.config_path} has no link {name!r}; see `ipcrt link ls`")
-    with suppress(NoRuntime):
+    _check_link(config.load(located.config_path), name, located)
+    with suppress(NoRuntime):  # Before the lock, so that no other command waits for the answer.
         queues, its_own = counters.read(located).queues, names.TRANSMISSION_PREFIX + name
         if held := sum(q.depth + q.unacked for q in queues if q.name == its_own):
             confirm(f"remove {name!r} with {output.counted(held, 'message')} waiting for it", force)
-    editor.remove_link(name)
-    editor.save()
-    output.say(f"Removed the link {name!r}{_put_in_force(editor, located)}.")
+    with locked(located):
+        editor = Editor(located.config_path)
+        _check_link(editor.before, name, located)
+        editor.remove_link(name)
+        editor.save()
+        state = _put_in_force(editor, located)
+    output.say(f"Removed the link {name!r}{state}.")
+
+
+def _check_link(settings: config.Config, name: str, home: Home) -> None:
+    if name not in settings.link:
+        raise Conflict(f"{home.config_path} has no link {name!r}; see `ipcrt link ls`")
 
 
 def _put_in_force(editor: "Editor", home: Home) -> str:
@@ -211,4 +222,4 @@ def _reload_if_running(home: Home) -> bool:
     return True
 
 
-program = group("Manage links to other systems.", ls, add, rm)
+program = group("Manage links to other systems.", ls, as_owner(add), as_owner(rm))

@@ -1,12 +1,15 @@
 """Options and habits that several commands share."""
 
+import functools
 import inspect
 import sys
 from collections.abc import Callable, Iterable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from ipcrt import owner
+from ipcrt.home import Home
 from ipcrt.settings import parse_seconds
 
 HomeOption = Annotated[
@@ -29,7 +32,31 @@ CountOption = Annotated[
 ]
 
 
-def group(summary: str, *commands: Callable[..., None]) -> typer.Typer:
+Command = Callable[..., None]
+_AS_OWNER: set[Command] = set()
+
+
+def as_owner(command: Command) -> Command:
+    """Mark a command that opens a home's files: run by root, it acts as the home's owner.
+
+    In the others, which only ask a running system, root stays root for the policy to judge.
+    """
+    _AS_OWNER.add(command)
+    return command
+
+
+def _with_right_user(command: Command) -> Command:
+    @functools.wraps(command)
+    def run(home: str | None, **options: Any) -> None:
+        located = Home.locate(home)
+        if command in _AS_OWNER or located.is_default:  # Connecting starts the default home.
+            owner.become(located)
+        command(home=None if located.is_default else located.path, **options)
+
+    return run
+
+
+def group(summary: str, *commands: Command) -> typer.Typer:
     """A command for each function. Its docstring is its help, ending in an example or more."""
     program = typer.Typer(
         help=summary,
@@ -40,7 +67,7 @@ def group(summary: str, *commands: Callable[..., None]) -> typer.Typer:
     )
     for command in commands:
         text, _, examples = (inspect.getdoc(command) or "").rpartition("\n\n")
-        program.command(help=text, epilog=f"\b\nExamples:\n{examples}")(command)
+        program.command(help=text, epilog=f"\b\nExamples:\n{examples}")(_with_right_user(command))
     return program
 
 

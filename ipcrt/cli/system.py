@@ -1,15 +1,17 @@
 """Commands that act on the system as a whole."""
 
 import os
-import time
+import sys
 from typing import Annotated
 
 import typer
 
-from ipcrt import admin, counters, exit_codes, names, signals
+from ipcrt import admin, counters, exit_codes, names, owner, signals
 from ipcrt.cli import output
 from ipcrt.cli.options import HomeOption, JsonOption
 from ipcrt.cli.status import show
+from ipcrt.config.accounts import user_name
+from ipcrt.errors import Denied
 from ipcrt.home import Home
 from ipcrt.settings import parse_seconds
 
@@ -25,6 +27,12 @@ def serve(home: HomeOption = None) -> None:
     """
     from ipcrt.supervisor import launch
 
+    needed = sys.executable, os.__file__, __file__
+    if owner.has_switched() and not all(os.access(path, os.R_OK) for path in needed):
+        raise Denied(
+            f"the system runs as {user_name(os.geteuid())!r}, the home's owner, who cannot read "
+            f"this installation ({sys.executable}); install ipcrt and Python where that user can"
+        )
     # The same process, without the command line's libraries in its memory for a year.
     command = launch.python_command("ipcrt.supervisor", Home.locate(home))
     signals.block()
@@ -98,7 +106,7 @@ def top(
     if not (once or json) and live.is_possible():
         live.run(watch, first, pause)
         return
-    time.sleep(pause)
+    output.pause(pause)
     (tables.say_json if json else tables.say)(watch.read())
 
 
@@ -150,6 +158,7 @@ def backup(
     """
     from rich.console import Console
 
+    owner.provide_folder(os.path.abspath(folder))
     with Console(stderr=True).status("Copying the store"):
         admin.backup(Home.locate(home), os.path.abspath(folder))
     output.say(f"Copied to {folder}. To restore it, serve it as a home.")

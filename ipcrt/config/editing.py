@@ -1,19 +1,38 @@
 """Changing the links in `ipcrt.toml`, keeping its comments, layout, line ends, mode and owner."""
 
 import codecs
+import fcntl
 import os
+import shutil
 import tempfile
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 import tomlkit
 from tomlkit.items import Table
 
-from ipcrt import config
-from ipcrt.errors import ConfigError
+from ipcrt import config, owner
+from ipcrt.errors import ConfigError, Denied
+from ipcrt.home import Home, sync
 
 _ERASED = "ipcrt erases this line"
+
+
+@contextmanager
+def locked(home: Home) -> Iterator[None]:
+    """Hold this from reading the file or the keys until the change is in force, or undone."""
+    try:
+        home.prepare()
+        lock = os.open(os.path.join(home.data_path, "edit.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    except PermissionError as error:
+        raise Denied(f"only the user who runs the system can change {error.filename}") from None
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 class Editor:
@@ -80,19 +99,31 @@ class Editor:
         self._write(self._original)
 
     def _write(self, data: bytes) -> None:
-        target = Path(self._path).resolve()
-        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            is_roots = owner.has_switched() and owner.is_roots_alone(self._path)
+            with owner.as_root() if is_roots else nullcontext():
+                _replace(Path(self._path).resolve(), data)
+        except PermissionError as error:
+            reason = f"cannot replace {self._path} and keep its owner: {error.strerror}"
+            raise Denied(f"{reason}; nothing was changed") from None
+
+
+def _replace(target: Path, data: bytes) -> None:
+    if not target.exists():
         target.touch()
-        with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            with open(new := Path(folder, target.name), "wb") as file:
-                was = target.stat()
-                os.fchmod(file.fileno(), was.st_mode)
-                with suppress(PermissionError):  # Only root can give a file away.
-                    os.fchown(file.fileno(), was.st_uid, was.st_gid)
-                file.write(data)
-                file.flush()
-                os.fsync(file.fileno())
-            new.rename(target)
+    was = target.stat()
+    with tempfile.TemporaryDirectory(dir=target.parent) as folder:
+        with open(new := Path(folder, target.name), "xb") as file:
+            shutil.copystat(target, new)  # with any access control list
+            file.write(data)
+            file.flush()
+            with owner.as_root():
+                os.fchown(file.fileno(), was.st_uid, -1)
+                with suppress(PermissionError):  # A user can give it only a group of their own.
+                    os.fchown(file.fileno(), -1, was.st_gid)
+            os.fsync(file.fileno())
+        new.rename(target)
+    sync(target.parent)
 
 
 def _leave_a_line_after(table: Any) -> None:

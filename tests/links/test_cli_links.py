@@ -4,11 +4,13 @@ import json
 import os
 import re
 import stat
+from pathlib import Path
 
 import pytest
 
 from ipcrt import config
-from ipcrt.config.editing import Editor
+from ipcrt.config.editing import Editor, locked
+from ipcrt.home import Home
 from links.network import deliver
 from support import PATIENCE, Background, wait_until
 
@@ -52,6 +54,35 @@ def test_racing_first_uses_make_one_private_key(make_system):
     [printed] = {racer.result().stdout for racer in racers}
     assert re.fullmatch(r"sha256:[0-9a-f]{64}\n", printed)
     assert stat.S_IMODE((system.home / "data" / "key.pem").stat().st_mode) == 0o600
+
+
+def test_commands_that_run_at_once_lose_no_edit(system):
+    def add(number):
+        return system.cli("link", "add", f"s{number}", "--fingerprint", f"sha256:{number:064x}")
+
+    add(0).check_returncode()
+    commands = [Background(add, number) for number in range(1, 6)]
+    commands.append(Background(system.cli, "link", "rm", "s0"))
+    assert [command.result().returncode for command in commands] == [0] * 6
+    for name in "ipcrt.toml", "data/accepted.toml":
+        assert sorted(config.load(system.home / name).link) == ["s1", "s2", "s3", "s4", "s5"]
+
+
+def test_commands_wait_for_an_edit_and_then_see_its_result(make_system):
+    system = make_system(COMMENTED)
+    announced = system.cli("id", "--next", check=True).stdout
+    with locked(Home(system.home)):
+        commands = [
+            Background(system.cli, *arguments)
+            for arguments in (["id", "--switch"], ["id", "--switch"], ["link", "rm", "hub"])
+        ]
+        lock = f":{(system.home / 'data' / 'edit.lock').stat().st_ino} "
+        wait_until(lambda: Path("/proc/locks").read_text().count(lock) == 1 + len(commands))
+        system.configure(COMMENTED + "[queue.added]\n")
+    assert sorted(command.result().returncode for command in commands) == [0, 0, 1]
+    assert system.cli("id").stdout == announced
+    after = config.load(system.home / "ipcrt.toml")
+    assert (after.link, list(after.queue)) == ({}, ["jobs", "added"])
 
 
 def test_damaged_key_is_reported_and_not_replaced(make_system):

@@ -201,7 +201,9 @@ def test_recv_ends_with_its_reader_though_no_message_comes(app, queue, run, chan
     assert (process.wait(PATIENCE), left_in(app, queue)) == (READER_GONE, [])
 
 
-@pytest.mark.parametrize("arguments", ["trace nothing", "send readers-mute hi --request"])
+@pytest.mark.parametrize(
+    "arguments", ["trace nothing", "top --interval 1h", "send readers-mute hi --request"]
+)
 def test_other_commands_that_wait_end_with_their_reader(shared, run, arguments):
     shared.connect("readers-mute")
     reader, writer = os.pipe()

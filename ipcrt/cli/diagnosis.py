@@ -13,6 +13,7 @@ import psutil
 from msgspec import Struct
 
 from ipcrt import cgroups, config, counters
+from ipcrt.cli import listeners
 from ipcrt.cli.output import counted, size
 from ipcrt.config.brokers import Broker
 from ipcrt.config.model import default_memory_quota
@@ -58,6 +59,7 @@ def examine(home: Home) -> Iterator[Finding]:
     yield from _storage(home)
     if now:
         yield from _running(now)
+        yield from _listeners(home, now)
     else:
         for name in settings.link:
             yield Finding(f"link {name}", "warning", "not tried", "start the system")
@@ -69,6 +71,16 @@ def examine(home: Home) -> Iterator[Finding]:
         yield from _broker(home, name, settings.broker[name])
     if settings.stomp.listen is not None:
         yield from _stomp(home, settings.stomp)
+
+
+def _listeners(home: Home, now: counters.Counters) -> Iterator[Finding]:
+    for each in listeners.read(home, now, listeners.START_SECONDS):
+        check, found = f"{each.name} listener", each.describe()
+        if each.listening is None:
+            yield Finding(check, "warning", found, "run this where the system runs, as its user")
+        else:
+            remedy = "the log says why; free the port or change `listen`, and run `ipcrt reload`"
+            yield _judge(check, found, not each.listening, "problem", remedy)
 
 
 def _stomp(home: Home, settings: Stomp) -> Iterator[Finding]:

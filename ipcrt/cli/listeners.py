@@ -3,6 +3,7 @@
 So a listener cannot look healthy, whatever keeps it from its port or its process from starting.
 """
 
+import os
 import socket
 import time
 from contextlib import suppress
@@ -63,12 +64,17 @@ def _configured(home: Home) -> list[tuple[str, str, Place]]:
 def _held_by_children(supervisor_pid: int) -> set[Place] | None:
     held: set[Place] = set()
     try:
-        for child in psutil.Process(supervisor_pid).children():
+        supervisor = psutil.Process(supervisor_pid)
+        # In another namespace, the pid is another process's, or the sockets are not listed.
+        same_network = os.path.samefile(f"/proc/{supervisor_pid}/ns/net", "/proc/self/ns/net")
+        if "ipcrt.supervisor" not in supervisor.cmdline() or not same_network:
+            return None
+        for child in supervisor.children():
             with suppress(psutil.NoSuchProcess):
                 if "ipcrt.dispatcher" not in child.cmdline():  # It has many sockets, none on TCP.
                     sockets = child.net_connections("tcp")
                     held.update(each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
-    except psutil.Error:
+    except (psutil.Error, OSError):
         return None
     return held
 

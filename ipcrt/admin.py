@@ -4,10 +4,10 @@ import os
 import select
 import socket
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from typing import Any
 
-from ipcrt import control
+from ipcrt import control, kernel
 from ipcrt.errors import NoRuntime, Timeout
 from ipcrt.home import Home
 
@@ -46,9 +46,19 @@ def reload(home: Home) -> None:
 
 
 def stop(home: Home) -> None:
-    """Returns once the dispatcher has gone."""
-    with connect(home) as channel, suppress(EOFError):
-        _exchange(channel, control.Stop(), None)
+    """Returns once the supervisor has gone; from another PID namespace, the dispatcher."""
+    with connect(home) as channel, ExitStack() as closing:
+        supervisor = None
+        with suppress(OSError):
+            supervisor = kernel.pidfd(kernel.credentials(channel)[0])
+            closing.callback(os.close, supervisor)
+        with suppress(EOFError):
+            _exchange(channel, control.Stop(), None)
+        if supervisor is not None:
+            ended = select.poll()
+            ended.register(supervisor, select.POLLIN)
+            if not ended.poll(2 * _PATIENCE * 1000):
+                raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
 
 
 def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:

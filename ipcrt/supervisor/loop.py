@@ -129,7 +129,7 @@ class Supervisor:
 
 
 def _stop_together(children: Sequence[Child]) -> bool:
-    """Returns whether each that was serving went without being killed."""
+    """Returns whether none had to be killed while serving, and no essential one failed."""
     started, in_order = time.monotonic(), True
     for child in children:
         child.terminate()
@@ -144,7 +144,9 @@ def _stop_together(children: Sequence[Child]) -> bool:
         if child.process:
             child.process.kill()
     deadline = time.monotonic() + _KILL_SECONDS  # It may be in a call that no signal ends.
-    return all(_ends_by(child, deadline) for child in children) and in_order
+    ended = all(_ends_by(child, deadline) for child in children)
+    statuses = [child.process.returncode for child in children if child.essential and child.process]
+    return ended and in_order and max(statuses, default=0) <= 0
 
 
 def _ends_by(child: Child, deadline: float) -> bool:

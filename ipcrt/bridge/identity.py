@@ -60,7 +60,6 @@ class KeyFile:
     def _create(self) -> None:
         self._home.prepare()
         with tempfile.NamedTemporaryFile(dir=self._home.data_path) as file:
-            os.fchown(file.fileno(), os.stat(self._home.data_path).st_uid, -1)  # Under sudo.
             file.write(_new_key())
             file.flush()
             os.fsync(file.fileno())

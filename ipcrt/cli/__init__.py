@@ -1,10 +1,11 @@
 """The `ipcrt` command: thin over the public interface, with errors turned into exit codes here."""
 
+import errno
 import os
 import signal
 import sys
 
-from ipcrt import exit_codes
+from ipcrt import exit_codes, owner
 from ipcrt.cli import output, status
 from ipcrt.errors import Error
 
@@ -18,6 +19,8 @@ def main() -> None:
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
     except (Error, OSError, ValueError) as error:
+        if owner.has_switched() and os.strerror(errno.EACCES) in str(error):
+            error.add_note(f"run by root, this acts as the home's owner, user {os.geteuid()}")
         output.note("; ".join([str(error), *getattr(error, "__notes__", [])]))
         sys.exit(exit_codes.USAGE if isinstance(error, ValueError) else exit_codes.code_for(error))
 

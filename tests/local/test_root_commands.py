@@ -69,7 +69,9 @@ def test_backup_leaves_the_home_and_the_copy_to_the_owner(system, make_system, f
 
     (roots := folder / "roots").mkdir()
     (system.home / "out").symlink_to(roots)
-    assert "Permission denied" in system.cli("backup", system.home / "out" / "copy").stderr
+    refusal = system.cli("backup", system.home / "out" / "copy").stderr
+    assert "Permission denied" in refusal
+    assert f"acts as the home's owner, user {OWNER}" in refusal
     assert (owners(roots), list(roots.iterdir())) == ({(0, 0)}, [])
 
 

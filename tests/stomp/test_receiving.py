@@ -1,4 +1,5 @@
 import json
+import socket
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -77,6 +78,29 @@ def test_a_message_that_keeps_killing_clients_dies_alone(gateway, app, jobs):
     assert [message.body for message in app.browse(jobs)] == [b"innocent"]
 
 
+def test_auto_mode_loses_only_what_has_reached_the_client(gateway, app, jobs):
+    app.alter(jobs, persistent=False)
+    client, other = gateway.connect(), gateway.connect()
+    client.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+    client.do("SUBSCRIBE", destination=jobs, id=0)
+    app.send_many(jobs, [bytes(1 << 16)] * 200)
+    client.expect("MESSAGE")
+    for _ in range(50):
+        other.do("SEND", destination=app.name)
+    client.socket.close()
+    wait_until(lambda: not app.info(jobs).consumers, "the client to go")
+    assert app.info(jobs).depth > 190
+
+
+def test_what_auto_mode_sends_before_a_disconnect_does_not_come_again(gateway, app, jobs):
+    app.alter(jobs, persistent=False)
+    app.send_many(jobs, [bytes(1 << 18)] * 100)
+    client = gateway.connect()
+    client.subscribe(jobs)
+    got = client.take(1) + client.do("DISCONNECT")
+    assert len(got) + app.info(jobs).depth == 100
+
+
 def test_a_client_that_does_not_read_leaves_the_messages_in_the_queue(gateway, app, jobs):
     app.alter(jobs, persistent=False)
     client, other = gateway.connect(), gateway.connect()
@@ -114,6 +138,22 @@ def test_what_is_sent_to_its_name_waits_for_a_subscription_to_that(gateway, app)
     client.subscribe(client.name, id="own")
     frame = client.expect("MESSAGE")
     assert (frame.body, frame.headers["subscription"]) == (b"direct", "own")
+
+
+@pytest.mark.parametrize("subscribes_to_its_name", [False, True])
+def test_what_is_sent_to_its_name_and_never_acknowledged_is_a_dead_letter(
+    gateway, app, subscribes_to_its_name
+):
+    client = gateway.connect()
+    client.do("SUBSCRIBE", destination=f"/topic/{app.name}", id="topic", ack="client")
+    if subscribes_to_its_name:
+        client.do("SUBSCRIBE", destination=client.name, id="own", ack="client")
+    receipt = app.send(client.name, b"direct", confirm="consumed")
+    app.publish(app.name, b"news")
+    assert client.take(1 + subscribes_to_its_name)[-1].body == b"news"
+    client.socket.close()
+    with app.recv("ipcrt.dead", id=receipt.id, timeout=10) as letter:
+        assert (letter.body, letter.dead.reason) == (b"direct", "receiver_gone")
 
 
 def test_a_client_answers_a_request(gateway, app, jobs):

@@ -116,6 +116,24 @@ def test_a_full_queue_holds_back_the_receipt_and_the_socket(gateway, app, jobs):
     assert client.expect("RECEIPT").headers["receipt-id"] == "2"
 
 
+@pytest.mark.long_wait
+def test_a_send_that_waits_for_the_clients_own_ack_is_refused(gateway, app, jobs):
+    app.alter(jobs, size=1, max_deliveries=1)
+    app.send(jobs, b"job")
+    worker, publisher = gateway.connect(), gateway.connect()
+    worker.subscribe(jobs, ack="client")
+    job = worker.expect("MESSAGE")
+    worker.write("SEND", b"next job", destination=jobs, receipt="sent")
+    worker.write("ACK", id=job.headers["ack"])
+    publisher.do("SUBSCRIBE", destination=f"/topic/{jobs}", id=0, ack="client", prefetch_count=1)
+    for _ in range(35):  # Its own queue holds 64 MiB.
+        publisher.write("SEND", bytes(2 << 20), destination=f"/topic/{jobs}")
+    publisher.expect("MESSAGE")
+    for client in (worker, publisher):
+        assert "separate connections" in client.refusal()
+    assert [message.body for message in app.browse(jobs)] == [b"job"]
+
+
 def test_frames_sent_just_before_closing_all_arrive(gateway, app, jobs):
     client = gateway.connect()
     client.socket.sendall(

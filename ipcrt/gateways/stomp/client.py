@@ -1,5 +1,6 @@
 """The app that stands for one STOMP client, with sends that do not wait for the disk."""
 
+import asyncio
 from typing import Any
 
 from ipcrt import aio
@@ -34,8 +35,10 @@ class Client(aio.App):
     def __init__(self, home: Home, login: str, name: str | None) -> None:
         super().__init__(new_lifeline(name, home.path, 0, {}))
         self._lifeline.login, self._lifeline.reconnects = login, False
+        self._lifeline.acks = True  # What never reaches the client becomes a dead letter.
         self._starter: Any = _Starter()
         self._for_verdicts = Lingering(_QUICK_COMMIT_SECONDS)
+        self.send_waits = asyncio.Event()
 
     async def open(self) -> None:
         await drive(self._lifeline.open(self._endpoint))
@@ -57,9 +60,11 @@ class Client(aio.App):
             return None
         ticket: Ticket | None = draft.ticket
         if not (ticket and ticket.placed):
+            self.send_waits.set()
             _, ticket = await drive(
                 sending.send(self._lifeline, draft, self._line, placed_will_do=True)
             )
+            self.send_waits.clear()
         return None if ticket and ticket.verdict == lib.IPCRT_DONE else ticket
 
     async def start_flush(self) -> Ticket:

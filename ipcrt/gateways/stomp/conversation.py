@@ -3,6 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Coroutine
+from contextlib import suppress
 from typing import Any
 
 from ipcrt.client.connection import Lost
@@ -11,7 +12,7 @@ from ipcrt.gateways.stomp.client import Client, cut_off
 from ipcrt.gateways.stomp.frames import Frame, Parser, ProtocolError, whole_number
 from ipcrt.gateways.stomp.receipts import Receipts
 from ipcrt.gateways.stomp.session import Session
-from ipcrt.gateways.stomp.wire import Wire
+from ipcrt.gateways.stomp.wire import LINGER_SECONDS, Wire
 from ipcrt.home import Home
 
 log = logging.getLogger("ipcrt.stomp")
@@ -37,6 +38,7 @@ class Conversation:
         self._ending: asyncio.Future[BaseException | None] = asyncio.Future()
         self._frames_done = 0
         self._said_goodbye = False
+        self._client_died = True  # unless it or the listener chooses to end the conversation
 
     def __str__(self) -> str:
         return f"the login {self.login!r} at {self._host}" if self.login else self._host
@@ -74,6 +76,7 @@ class Conversation:
             self._welcome(client)
             self._spawn(client.watch_runtime())
             self._spawn(self._watch_wire())
+            self._spawn(self._watch_for_deadlock(session))
             self._spawn(receipts.run())
             reading = self._spawn(self._read_frames(session, receipts))
             failure = await self._ending
@@ -83,16 +86,19 @@ class Conversation:
             for task in self._tasks:
                 task.cancel()
             await asyncio.gather(*self._tasks, return_exceptions=True)
-            if isinstance(self._ending.done() and self._ending.result(), EOFError):
-                session.subscriptions.blame_oldest()
-            await self._close(client)
+            await self._close(client, session)
         if failure:
             raise _explained(failure)
         receipts.add(None, self._receipt)
 
-    async def _close(self, client: Client) -> None:
+    async def _close(self, client: Client, session: Session) -> None:
         try:
             async with client:
+                if self._said_goodbye:  # What it still reads under `ack:auto` must not come again.
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(LINGER_SECONDS):
+                            await self.wire.drain()
+                session.close(self._client_died)
                 if self._said_goodbye:  # Its receipt vouches for the acks, which closing does not.
                     await client.flush()
         except Error:
@@ -119,13 +125,19 @@ class Conversation:
         def ended(task: "asyncio.Task[None]") -> None:
             self._tasks.remove(task)
             if not task.cancelled() and (failure := task.exception()):
-                self.end(failure)
+                self._end(failure)
 
         self._tasks.add(task := asyncio.create_task(work))
         task.add_done_callback(ended)
         return task
 
-    def end(self, failure: BaseException | None) -> None:
+    def dismiss(self, reason: Error) -> None:
+        """End it for a reason that none of its messages can have caused."""
+        if not self._ending.done():
+            self._client_died = False
+            self._end(reason)
+
+    def _end(self, failure: BaseException | None) -> None:
         if not self._ending.done():
             self._ending.set_result(failure)
 
@@ -137,6 +149,9 @@ class Conversation:
             await asyncio.sleep(_AFTER_LOSS_SECONDS)
         raise EOFError
 
+    async def _watch_for_deadlock(self, session: Session) -> None:
+        self.dismiss(await session.await_deadlock())
+
     async def _read_frames(self, session: Session, receipts: Receipts) -> None:
         """However it ends, the frames before the last get their receipts first."""
         try:
@@ -146,7 +161,7 @@ class Conversation:
             raise
         await receipts.catch_up()
         self._said_goodbye = True
-        self.end(None)
+        self._end(None)
 
     async def _act_until_goodbye(self, session: Session, receipts: Receipts) -> None:
         while True:
@@ -156,6 +171,7 @@ class Conversation:
                     await self._read()
                 self._receipt = _receipt_of(frame)
                 if frame.command == "DISCONNECT":
+                    self._client_died = False
                     return
                 receipts.add(await session.act_on(frame), self._receipt)
                 self._frames_done += 1

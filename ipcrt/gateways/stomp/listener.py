@@ -22,7 +22,10 @@ _STOP_SECONDS = 5.0
 _ACCEPT_RETRY_SECONDS = 0.1
 _SOCKET_OPTIONS = (
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
-    # A client without heartbeats whose host has gone gives its messages back in two minutes.
+    # What waits unsent in the kernel is lost under `ack:auto`, and by default is megabytes.
+    (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 64 << 10),
+    # An idle client without heartbeats whose host has gone gives its messages back in two minutes.
+    # TCP_USER_TIMEOUT would also drop a live client that is too busy to read.
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
     (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60),
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
@@ -45,7 +48,7 @@ class Listener:
         revoked = self._logins.configure(settings.login)
         for conversation, login in self._members.items():
             if login in revoked:
-                conversation.end(Denied("the login has been removed, or its password changed"))
+                conversation.dismiss(Denied("the login has been removed, or its password changed"))
         try:
             tls = load_certificate(self._home, settings)
             if settings.address != self._address:
@@ -90,7 +93,7 @@ class Listener:
     async def stop(self) -> None:
         await self._stop_accepting()
         for conversation, task in self._tasks.items():
-            conversation.end(Closed("the listener is stopping"))
+            conversation.dismiss(Closed("the listener is stopping"))
             if conversation in self._strangers:
                 task.cancel()
         if self._tasks:

@@ -1,19 +1,24 @@
 """What the frames of a client that has logged in do."""
 
+import asyncio
+
 from ipcrt._glue import Ticket
+from ipcrt.errors import Full
 from ipcrt.gateways.stomp import translation
 from ipcrt.gateways.stomp.client import Client
 from ipcrt.gateways.stomp.frames import Frame, ProtocolError
-from ipcrt.gateways.stomp.subscriptions import Spawn, Subscriptions, give_back
+from ipcrt.gateways.stomp.subscriptions import Spawn, Subscriptions, acknowledge, give_back
 from ipcrt.gateways.stomp.transactions import Transactions
 from ipcrt.gateways.stomp.wire import Wire
+
+_DEADLOCK_CHECK_SECONDS = 2.0
 
 
 class Session:
     def __init__(self, client: Client, wire: Wire, spawn: Spawn) -> None:
         self._client = client
-        self.subscriptions = Subscriptions(client, wire, spawn)
-        self._transactions = Transactions(client, self.subscriptions)
+        self._subscriptions = Subscriptions(client, wire, spawn)
+        self._transactions = Transactions(client, self._subscriptions)
 
     async def act_on(self, frame: Frame) -> Ticket | None:
         """The ticket, if there is one, must be confirmed before the frame's receipt."""
@@ -27,16 +32,19 @@ class Session:
                 self._transactions.settle(frame)
             case "ACK" | "NACK":
                 self._settle(frame)
+                self._subscriptions.isolation.end_if_settled()
                 if "receipt" in frame.headers:
                     return await self._client.start_flush()
             case "SUBSCRIBE":
-                await self.subscriptions.subscribe(frame)
+                await self._subscriptions.subscribe(frame)
             case "UNSUBSCRIBE":
-                await self.subscriptions.unsubscribe(frame)
+                await self._subscriptions.unsubscribe(frame)
+                self._subscriptions.isolation.end_if_settled()
             case "BEGIN":
                 self._transactions.begin(frame)
             case "COMMIT":
                 await self._transactions.commit(frame)
+                self._subscriptions.isolation.end_if_settled()
             case "ABORT":
                 self._transactions.abort(frame)
             case "CONNECT" | "STOMP":
@@ -45,11 +53,29 @@ class Session:
                 raise ProtocolError(f"{unknown[:40]!r} is not a command that a client can send")
         return None
 
+    async def await_deadlock(self) -> Full:
+        """ACKs may not overtake a send, which can be the result of the job that they end."""
+        while True:
+            await self._client.send_waits.wait()
+            await asyncio.sleep(_DEADLOCK_CHECK_SECONDS)
+            if not self._client.send_waits.is_set():
+                continue
+            if destination := await self._subscriptions.find_deadlock():
+                return Full(
+                    f"a send waits for room in {destination!r}, which only a later ACK of this "
+                    "connection could make; send and receive on separate connections"
+                )
+
+    def close(self, client_died: bool) -> None:
+        self._subscriptions.close()
+        if client_died:
+            self._transactions.abort_all()
+            self._subscriptions.blame_oldest()
+
     def _settle(self, frame: Frame) -> None:
-        if not (released := self.subscriptions.release(frame)):
+        if not (released := self._subscriptions.release(frame)):
             return
         if frame.command == "NACK":
             give_back(released[1].values())
         else:
-            for message in released[1].values():
-                message.ack()
+            acknowledge(released[1].values())

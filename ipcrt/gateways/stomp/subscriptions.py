@@ -8,15 +8,18 @@ import asyncio
 import itertools
 from collections import deque
 from collections.abc import Callable, Coroutine, Iterable
+from contextlib import suppress
 from typing import Any
 
 from ipcrt import _glue, names
 from ipcrt._core import lib
 from ipcrt._glue import Message
-from ipcrt.errors import Full
+from ipcrt.client.sending import WORD
+from ipcrt.errors import Error, Full
 from ipcrt.gateways.stomp import translation
 from ipcrt.gateways.stomp.client import Client
 from ipcrt.gateways.stomp.frames import Frame, ProtocolError, whole_number
+from ipcrt.gateways.stomp.isolation import Isolation
 from ipcrt.gateways.stomp.wire import Wire
 
 DEFAULT_WINDOW = 256
@@ -30,11 +33,17 @@ _ACK_MODES = "auto", "client", "client-individual"
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
 
 
-def give_back(messages: Iterable[Message], delay: float | None = None) -> None:
-    """An own queue takes nothing back."""
+def acknowledge(messages: Iterable[Message]) -> None:
+    """A publication may have gone to several subscriptions, and be settled already."""
     for message in messages:
         if message._settlement == _glue.UNSETTLED:
-            message.nack(delay)
+            message.ack()
+
+
+def give_back(messages: Iterable[Message]) -> None:
+    for message in messages:
+        if message._settlement == _glue.UNSETTLED:
+            message.nack()
 
 
 def _return_unused(messages: Iterable[Message]) -> None:
@@ -69,13 +78,12 @@ class Subscription:
 
 
 class Feeder:
-    def __init__(self, owner: "Subscriptions", queue: str | None) -> None:
-        self._owner, self._queue = owner, queue
+    def __init__(self, owner: "Subscriptions", queue: str | None, is_standing: bool) -> None:
+        self._owner, self._queue, self._is_standing = owner, queue, is_standing
         self.subscriptions: list[Subscription] = []
         self.changed = asyncio.Event()
         self._taken: deque[Message] = deque()
         self._unclaimed: list[Message] = []  # sent to the app's name before it subscribed to that
-        self._written: list[Message] = []  # to be acknowledged when they have left
         self._task = owner.spawn(self._run())
 
     def add(self, subscription: Subscription) -> None:
@@ -88,18 +96,30 @@ class Feeder:
     async def stop(self) -> None:
         self._task.cancel()
         await asyncio.wait([self._task])
-        for message in self._written:
-            message.ack()
         _return_unused(self._taken)
 
+    async def is_deadlocked(self) -> bool:
+        """Whether the client's send waits for a place here that only its own ACK could make."""
+        client = self._owner.client
+        if not any(each.held for each in self.subscriptions):
+            return False
+        with suppress(Error):  # A replicated queue has no `info`, and nobody waits in it.
+            info = await client.info(self._queue)
+            if any(waiter.sender == client.name for waiter in info.waiting):
+                return info.consumers == 1 and (
+                    self._is_standing or self._room() <= 0 or not info.depth
+                )
+        return False
+
     def _room(self) -> int:
+        # The own queue goes on, since a suspect's job may need an answer.
+        if self._owner.isolation.pause and self._is_standing:
+            return 0
         return min((each.window - len(each.held) for each in self.subscriptions), default=0)
 
     async def _run(self) -> None:
-        client, wire = self._owner.client, self._owner.wire
+        client, wire, isolation = self._owner.client, self._owner.wire, self._owner.isolation
         while await wire.drain():
-            while self._written:
-                self._written.pop().ack()
             while (room := min(self._room(), _BATCH)) <= 0:
                 self.changed.clear()
                 await self.changed.wait()
@@ -108,7 +128,7 @@ class Feeder:
                 room = self._room()
             while self._taken and room > 0 and wire.backlog < _MOST_BACKLOG_BYTES:
                 self._hand_out(self._taken.popleft())
-                room -= 1
+                room = self._room() if isolation.pause else room - 1
 
     def _hand_out(self, message: Message) -> None:
         takers = self.subscriptions
@@ -116,6 +136,9 @@ class Feeder:
             takers = [each for each in takers if each.wants(message)]
             if message.topic is None:
                 takers = takers[:1]
+            elif not self._is_standing:  # If it came again, every taker would get it again.
+                message.ack()
+                message._settlement = _glue.FINAL
             if not takers:
                 self._set_aside(message)
         forms: dict[bool, translation.Content] = {}
@@ -123,8 +146,6 @@ class Feeder:
             if (as_json := subscription.as_json) not in forms:
                 forms[as_json] = translation.from_message(message, as_json)
             self._owner.deliver(subscription, message, forms[as_json])
-            if subscription.mode == "auto":
-                self._written.append(message)
 
     def _set_aside(self, message: Message) -> None:
         if message.topic is None:  # Otherwise its subscription has ended.
@@ -140,6 +161,17 @@ class Subscriptions:
         self._holders: dict[int, Subscription] = {}
         self._last_number = 0
         self._own: Feeder | None = None
+        self._unsent: list[Message] = []  # under `ack:auto`, and still in the wire's buffers
+        self.isolation = Isolation(self._wake_feeders)
+        wire.on_sent = self._ack_sent
+
+    def _wake_feeders(self) -> None:
+        for subscription in self._by_id.values():
+            subscription.feeder.changed.set()
+
+    def _ack_sent(self) -> None:
+        acknowledge(self._unsent)
+        self._unsent.clear()
 
     async def subscribe(self, frame: Frame) -> None:
         subscription = Subscription(frame)
@@ -147,20 +179,24 @@ class Subscriptions:
             raise ProtocolError(f"there is already a subscription with the id {subscription.id!r}")
         if len(self._by_id) >= MAX_SUBSCRIPTIONS:
             raise Full(f"a connection has at most {MAX_SUBSCRIPTIONS} subscriptions")
-        self._by_id[subscription.id] = subscription
         if not subscription.is_topic:
             await self.client.check_readable(subscription.name)
         if subscription.is_topic or await self._is_own_queue(subscription.name):
-            self._own = self._own or Feeder(self, None)
+            self._own = self._own or Feeder(self, None, not await self._has_own_queue())
             self._own.add(subscription)
         else:
-            Feeder(self, subscription.name).add(subscription)
+            Feeder(self, subscription.name, True).add(subscription)
+        self._by_id[subscription.id] = subscription
         if subscription.is_topic:
             await self.client.subscribe(subscription.name)
 
     async def _is_own_queue(self, address: str) -> bool:
         own = self.client.name, f"{self.client.name}@{self.client.system}"
-        return address in own and (await self.client.info()).kind == "own"
+        return address in own and await self._has_own_queue()
+
+    async def _has_own_queue(self) -> bool:
+        """Otherwise its name is that of a standing queue."""
+        return (await self.client.info()).kind == "own"
 
     async def unsubscribe(self, frame: Frame) -> None:
         if not (ended := self._by_id.pop(id := frame.identifier("id"), None)):
@@ -186,10 +222,14 @@ class Subscriptions:
             if subscription.is_topic
             else subscription.destination
         )
-        if subscription.mode != "auto":
+        if subscription.mode == "auto":
+            self._unsent.append(message)
+        else:
             number = self._last_number = self._last_number + 1
             subscription.held[number], self._holders[number] = message, subscription
             headers["ack"] = str(number)
+            if message._flags & lib.IPCRT_SUSPECT:
+                self.isolation.begin(message)
         self.wire.write("MESSAGE", headers, body)
 
     def release(self, frame: Frame) -> tuple[Subscription, dict[int, Message]] | None:
@@ -216,7 +256,21 @@ class Subscriptions:
         subscription.held = dict(sorted((subscription.held | messages).items()))
         self._holders |= dict.fromkeys(messages, subscription)
 
+    async def find_deadlock(self) -> str | None:
+        """The destination that is full, if the client's unread ACKs are what it waits for."""
+        for feeder, to in {each.feeder: each.destination for each in self._by_id.values()}.items():
+            if await feeder.is_deadlocked():
+                return to
+        return None
+
     def blame_oldest(self) -> None:
-        """For a client that has vanished. What it had only been sent ahead is not counted."""
+        """For a client that has died. What it had only been sent ahead is not counted."""
         for subscription in self._by_id.values():
-            give_back(itertools.islice(subscription.held.values(), 1), 0)
+            oldest = next(iter(subscription.held.values()), None)
+            if oldest is not None and oldest._settlement == _glue.UNSETTLED:
+                oldest._settle(lib.IPCRT_NACK, WORD.pack(0), lib.IPCRT_SUSPECT)
+
+    def close(self) -> None:
+        """What is unsent by now goes back with the app's other messages."""
+        self._unsent.clear()
+        self.isolation.end()

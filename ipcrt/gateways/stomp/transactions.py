@@ -58,13 +58,21 @@ class Transactions:
                 transaction.work.ack(message)
 
     async def commit(self, frame: Frame) -> None:
-        transaction = self._end(frame)
-        async with transaction.work:
+        self._client.send_waits.set()
+        async with self._named_in(frame).work:  # If this fails, `abort_all` must find it.
             pass
-        give_back(transaction.nacked)
+        self._client.send_waits.clear()
+        give_back(self._end(frame).nacked)
 
     def abort(self, frame: Frame) -> None:
-        for subscription, messages in self._end(frame).released.items():
+        self._roll_back(self._end(frame))
+
+    def abort_all(self) -> None:
+        while self._open:
+            self._roll_back(self._open.popitem()[1])
+
+    def _roll_back(self, transaction: _Open) -> None:
+        for subscription, messages in transaction.released.items():
             self._subscriptions.restore(subscription, messages)
 
     def _named_in(self, frame: Frame) -> _Open:

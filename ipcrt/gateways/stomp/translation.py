@@ -94,7 +94,7 @@ def from_message(message: Message, as_json: bool) -> Content:
         headers["priority"] = str(message.priority)
     if message.persistent:
         headers["persistent"] = "true"
-    if message.deliveries > 1:
+    if message.deliveries > 1 or message._flags & lib.IPCRT_REDELIVERED:
         headers["redelivered"] = "true"
     if message.type:
         headers["type"] = message.type

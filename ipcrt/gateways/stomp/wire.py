@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from time import monotonic
 from typing import cast
@@ -10,7 +10,7 @@ from typing import cast
 from ipcrt.gateways.stomp.frames import ProtocolError, encode_head
 
 _CHUNK_BYTES = 64 << 10
-_LINGER_SECONDS = 2.0
+LINGER_SECONDS = 2.0
 _TOLERANCE = 2  # heartbeat intervals
 _LATENESS_SECONDS = 0.5
 
@@ -21,6 +21,7 @@ class Wire(asyncio.Protocol):
     def __init__(self) -> None:
         self.lost = asyncio.Event()
         self.backlog = 0  # bytes that the transport has not been given
+        self.on_sent: Callable[[], None] = lambda: None  # once all that was written has left
         self._incoming = bytearray()
         self._outgoing: deque[bytes | memoryview] = deque()
         self._readable, self._flushed = asyncio.Event(), asyncio.Event()
@@ -29,6 +30,7 @@ class Wire(asyncio.Protocol):
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
+        self._transport.set_write_buffer_limits(1)  # so that `on_sent` waits for its buffer too
 
     def data_received(self, data: bytes) -> None:
         if self._closing:
@@ -95,9 +97,13 @@ class Wire(asyncio.Protocol):
     def frames_waiting(self) -> int:
         return len(self._outgoing)
 
+    @property
+    def _is_gone(self) -> bool:
+        return self.lost.is_set() or self._transport.is_closing()
+
     def flush(self) -> None:
         outgoing = self._outgoing
-        while outgoing and not self._may_not_write and not self._transport.is_closing():
+        while outgoing and not self._may_not_write and not self._is_gone:
             chunk = bytearray()
             while outgoing and len(chunk) < _CHUNK_BYTES:
                 if len(part := outgoing.popleft()) > _CHUNK_BYTES:
@@ -106,15 +112,18 @@ class Wire(asyncio.Protocol):
             self.backlog -= len(chunk)
             self._spoke = monotonic()
             self._transport.write(chunk)
-        if not outgoing or self.lost.is_set():
+        if self._is_gone:
+            self._flushed.set()
+        elif not self._may_not_write:
+            self.on_sent()
             self._flushed.set()
 
     async def drain(self) -> bool:
-        """Wait until the transport has all that was written; False if it never will."""
-        if self._outgoing and not self.lost.is_set():
+        """Wait until all that was written has left; False if it never will."""
+        if (self._outgoing or self._may_not_write) and not self._is_gone:
             self._flushed.clear()
             await self._flushed.wait()
-        return not self._transport.is_closing()
+        return not self._is_gone
 
     async def beat(self, interval: float) -> None:
         while True:
@@ -136,7 +145,7 @@ class Wire(asyncio.Protocol):
         self._resume_reading()
         try:
             with suppress(OSError):
-                async with asyncio.timeout(_LINGER_SECONDS):
+                async with asyncio.timeout(LINGER_SECONDS):
                     await self.drain()
                     if self._transport.can_write_eof() and not self._at_eof:
                         self._transport.write_eof()

@@ -66,6 +66,12 @@ def test_bad_password_file_is_refused_unquoted(tmp_path, data):
     assert "hunter2" not in str(refusal.value)
 
 
+def test_returns_count_as_deliveries_whichever_header_has_them():
+    for headers in {"x-delivery-count": 3}, {"x-delivery-count": 1, "x-acquired-count": 3}:
+        foreign = mapping.foreign_of(Basic.Properties(headers=headers), b"", "b")
+        assert (foreign.deliveries, foreign.headers) == (3, None)
+
+
 KEYS = st.text() | st.sampled_from(["CC", "x-delivery-count", "ipcrt-system", "k" * 200])
 SCALARS = st.none() | st.booleans() | st.integers(-(2**63), 2**64 - 1) | st.binary() | st.text()
 VALUES = st.recursive(

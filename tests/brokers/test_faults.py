@@ -42,26 +42,6 @@ def test_consumers_go_on_while_the_broker_blocks_publishers(nodes, join, queue, 
     assert app.recv(queue, timeout=PATIENCE).body == b"during"
 
 
-def test_message_held_past_the_consumer_timeout_comes_again(nodes, join, queue):
-    def set_times(timeout_ms, tick_ms):
-        settings = f"{{consumer_timeout, {timeout_ms}}}, {{channel_tick_interval, {tick_ms}}}"
-        nodes[0].control("eval", f"application:set_env([{{rabbit, [{settings}]}}]).")
-
-    set_times(1000, 200)
-    try:
-        system = join()
-        app = system.connect()
-        app.send(queue, b"slow")
-        first = app.recv(queue, timeout=PATIENCE)
-        system.wait_for_log("timed out")
-    finally:
-        set_times(1_800_000, 60_000)
-    with app.recv(queue, timeout=PATIENCE) as again:
-        assert (again.id, again.deliveries) == (first.id, 2)
-    first.ack()
-    app.flush()
-
-
 @pytest.mark.parametrize("victim", ["ipcrt.dispatcher", "ipcrt.gateways.rabbitmq"])
 def test_held_message_comes_again_after_a_crash(join, queue, victim):
     system = join()

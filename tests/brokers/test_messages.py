@@ -13,6 +13,7 @@ import ipcrt
 from support import PATIENCE
 
 HEADERS = {"n": 1, "pi": 3.141592653589793, "raw": b"\xff", "big": 2**64 - 1, "map": {1: [0.1]}}
+HEADERS["infinite"] = float("inf")
 
 
 def test_message_reaches_another_system_as_it_was_sent(join, queue, plain):
@@ -38,7 +39,7 @@ def test_message_reaches_another_system_as_it_was_sent(join, queue, plain):
 
 
 def test_plain_client_reads_the_properties(join, queue, plain):
-    fields = {"type": "job", "headers": {"n": 1}, "correlation_id": "c", "ttl": 100}
+    fields = {"type": "job", "headers": {"n": 1, "f": 0.1}, "correlation_id": "c", "ttl": 100}
     receipt = join().connect("till").send(queue, "hello", confirm="arrived", **fields)
     receipt.wait(PATIENCE)
     taken = plain.take()
@@ -47,6 +48,7 @@ def test_plain_client_reads_the_properties(join, queue, plain):
     assert (got.message_id, got.message_type, got.correlation_id) == (receipt.id, "job", "c")
     assert (got.app_id, got.headers["ipcrt-system"], got.headers["n"]) == ("till", "shop", 1)
     assert (got.delivery_mode, got.priority, got.expiration) == (2, 4, None)
+    assert got.headers["f"] == 0.1 and "ipcrt-headers" not in got.headers
 
 
 def test_nothing_that_a_plain_client_publishes_wedges_the_queue(join, queue, plain, monkeypatch):

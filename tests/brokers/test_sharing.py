@@ -32,6 +32,16 @@ def test_system_that_stops_reading_gives_back_what_it_fetched(join, queue, plain
     assert sorted(done) == sorted(bodies)
 
 
+def test_jobs_go_back_when_their_consumer_leaves_after_fetching_has_stopped(join, queue, plain):
+    app = join().connect()
+    fill(app, queue, 20)
+    take(app, queue, 20)
+    fill(app, queue, 1)
+    wait_until(lambda: plain.ready() == 1, "the gateway to stop fetching")
+    app.close()
+    wait_until(lambda: plain.ready() == 21, "the jobs to go back")
+
+
 def test_widening_the_prefetch_repeats_and_reorders_nothing(join, queue):
     app = join().connect()
     bodies, got = fill(app, queue, 1000), []

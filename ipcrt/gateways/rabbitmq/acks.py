@@ -1,14 +1,18 @@
 """What one channel owes the broker, told in as few frames as is safe."""
 
 import asyncio
+from functools import partial
 
 import aiormq
+
+from ipcrt.gateways.rabbitmq.orphans import Job
 
 
 class Acks:
     def __init__(self, channel: aiormq.Channel) -> None:
         self._channel = channel
         self._open: dict[int, None] = {}  # delivery tags, rising
+        self._jobs: dict[int, Job] = {}  # by tag, until recalled, or acknowledged to the broker
         self._last_tag = 0
         self._finished: list[int] = []
         self._returned: list[int] = []
@@ -36,8 +40,22 @@ class Acks:
             self._due.set()
         self._open[tag], self._last_tag = None, tag
 
+    def follow(self, tag: int, job: Job) -> None:
+        """Settle the delivery as the job is settled."""
+        self._jobs[tag], job.on_settled = job, partial(self.settle, tag)
+        if job.is_finished is not None:
+            self.settle(tag, job.is_finished)
+
+    def abandon(self) -> list[Job]:
+        """The jobs whose acks this channel will now never carry."""
+        for job in self._jobs.values():
+            job.on_settled = None
+        return list(self._jobs.values())
+
     def settle(self, tag: int, is_finished: bool) -> None:
         del self._open[tag]
+        if not is_finished:
+            self._jobs.pop(tag, None)
         (self._finished if is_finished else self._returned).append(tag)
         self._due.set()
 
@@ -60,9 +78,11 @@ class Acks:
             if covered := [tag for tag in finished if tag < oldest_open]:
                 await self._channel.basic_ack(max(covered), multiple=True, wait=False)
                 finished = [tag for tag in finished if tag > oldest_open]
+                for tag in covered:
+                    del self._jobs[tag]
             while finished:
                 await self._channel.basic_ack(finished[-1], wait=False)
-                finished.pop()
+                del self._jobs[finished.pop()]
         finally:  # If cancelled, the rest are still owed, and a later multiple ack must know.
             self._finished += finished
             self._returned += returned

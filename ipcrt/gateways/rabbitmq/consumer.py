@@ -8,15 +8,15 @@ import asyncio
 import logging
 import time
 from contextlib import suppress
-from functools import partial
 
 import aiormq
 from aiormq.abc import DeliveredMessage
 
-from ipcrt.gateways.carrier import Carrier
+from ipcrt.gateways.carrier import Carrier, Foreign
 from ipcrt.gateways.rabbitmq.acks import Acks
 from ipcrt.gateways.rabbitmq.cluster import CLOSE_SECONDS, CONNECT_SECONDS, BrokerError
 from ipcrt.gateways.rabbitmq.mapping import foreign_of
+from ipcrt.gateways.rabbitmq.orphans import Job, Key, Orphans
 from ipcrt.gateways.rabbitmq.tasks import race
 
 log = logging.getLogger("ipcrt.gateways.rabbitmq")
@@ -29,14 +29,19 @@ LOOK_SECONDS = 2
 LINGER_SECONDS = 0.25
 ACK_HOLD_SECONDS = 0.25
 ROUND_TRIP_SECONDS = 0.02  # for an ack to be answered by the next message
+MAX_PASSED_OVER = 4096  # in one search for orphans
+# From RabbitMQ 4.3 a subscription can set its own limit on how long a message is held.
+SUBSCRIPTION_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
 
 
 class Consumer:
     """For the life of one channel, whose end gives back all that was not acknowledged."""
 
-    def __init__(self, carrier: Carrier, channel: aiormq.Channel, queue: str, broker: str) -> None:
+    def __init__(
+        self, carrier: Carrier, orphans: Orphans, channel: aiormq.Channel, queue: str, broker: str
+    ) -> None:
         self._carrier, self._channel, self._queue, self._broker = carrier, channel, queue, broker
-        self._acks = Acks(channel)
+        self._orphans, self._acks = orphans, Acks(channel)
         self._fetched: asyncio.Queue[DeliveredMessage] = asyncio.Queue()
         self._arrival = asyncio.Event()
         self._cancelled_by_broker = asyncio.Event()
@@ -53,17 +58,26 @@ class Consumer:
         finally:
             if self._hunger:
                 self._hunger.cancel()
-            with suppress(Exception):  # Either side may have gone.
-                async with asyncio.timeout(CLOSE_SECONDS):
-                    await self._carrier.recall()
-                    await self._acks.flush()
-                    # A busy channel holds acks back, and would lose them by closing.
-                    await self._channel.basic_qos()
-                    await asyncio.sleep(LINGER_SECONDS)
+            try:
+                await self._wind_up()
+            finally:
+                self._orphans.add(self._acks.abandon())
+
+    async def _wind_up(self) -> None:
+        with suppress(Exception):  # Either side may have gone.
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await self._carrier.recall()
+                await self._acks.flush()
+                # A busy channel holds acks back, and would lose them by closing.
+                await self._channel.basic_qos()
+                await asyncio.sleep(LINGER_SECONDS)
 
     async def _watch(self) -> None:
+        """`basic.cancel` does not say which deliveries were taken back, so the channel ends."""
         await self._cancelled_by_broker.wait()
-        raise BrokerError("the broker ended the subscription; the queue may have been deleted")
+        raise BrokerError(
+            "the broker ended the subscription; the queue was deleted, or a delivery timed out"
+        )
 
     async def _on_delivery(self, delivery: DeliveredMessage) -> None:
         assert delivery.delivery_tag
@@ -76,13 +90,46 @@ class Consumer:
         while True:
             delivery = await self._fetched.get()
             assert delivery.delivery_tag
-            foreign = foreign_of(delivery.header.properties, delivery.body, self._broker)
-            await self._carrier.deliver(foreign, partial(self._acks.settle, delivery.delivery_tag))
+            foreign, key, job = self._identify(delivery)
+            if not job:
+                job = Job(key)
+                foreign.deliveries -= self._orphans.times_passed_over(key)
+                await self._carrier.deliver(foreign, job.settle)
+            self._acks.follow(delivery.delivery_tag, job)
             self._fetched.task_done()
 
+    def _identify(self, delivery: DeliveredMessage) -> tuple[Foreign, Key, Job | None]:
+        """The job is the orphan that the delivery adopts, if there is one."""
+        foreign = foreign_of(properties := delivery.header.properties, delivery.body, self._broker)
+        key = Key.of(properties.message_id, foreign)
+        return foreign, key, self._orphans.adopt(key) if delivery.redelivered else None
+
+    async def _fetch_orphans(self) -> None:
+        """Before another system does. What comes again is at the head of the broker's queue."""
+        passed_over: list[int] = []
+        while self._orphans.sought and len(passed_over) < MAX_PASSED_OVER:
+            async with asyncio.timeout(CONNECT_SECONDS):
+                delivery = await self._channel.basic_get(self._queue)
+            if not (tag := delivery.delivery_tag):
+                break
+            self._acks.open(tag)
+            _, key, job = self._identify(delivery)
+            if job:
+                self._acks.follow(tag, job)
+                continue
+            passed_over.append(tag)
+            self._orphans.pass_over(key)
+            if not delivery.redelivered:
+                break
+        self._orphans.end_search()
+        for tag in passed_over:
+            self._acks.settle(tag, False)
+
     async def _regulate(self) -> None:
+        await self._fetch_orphans()
         while True:
-            await self._is_hungry(None)
+            while not await self._is_hungry(2 * REVIEW_SECONDS if self._acks else None):
+                await self._carrier.recall()  # A consumer may have left, and given some back.
             self._largest = 1
             await self._subscribe(1)
             while await self._review():
@@ -166,7 +213,9 @@ class Consumer:
         self._prefetch, self._subscribed_at = prefetch, self._acks.last_tag
         async with asyncio.timeout(CONNECT_SECONDS):
             await self._channel.basic_qos(prefetch_count=prefetch)
-            answer = await self._channel.basic_consume(self._queue, self._on_delivery)
+            answer = await self._channel.basic_consume(
+                self._queue, self._on_delivery, arguments=dict(SUBSCRIPTION_ARGUMENTS)
+            )
         self._subscription = answer.consumer_tag
 
     async def _unsubscribe(self) -> None:

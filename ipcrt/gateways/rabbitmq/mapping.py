@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import math
 import re
 import secrets
 import time
@@ -79,8 +80,6 @@ def _table_of(headers: dict[str, Any]) -> dict[str, Any]:
             table[key] = value
         else:
             packed[key] = value
-            if is_free and isinstance(value, float) and abs(value) < 3e38:
-                table[key] = value  # for plain clients, in pamqp's 32 bits
     return table | {PACKED: bytearray(encode_headers(packed))} if packed else table
 
 
@@ -93,6 +92,8 @@ def _is_exact(value: Any, depth: int) -> bool:
         return all(map(_is_key, value)) and _is_exact(list(value.values()), depth)
     if isinstance(value, list):
         return depth > 0 and all(_is_exact(each, depth - 1) for each in value)
+    if isinstance(value, float):
+        return math.isfinite(value)  # Erlang has no other floats.
     return value is None or isinstance(value, str) or (isinstance(value, int) and value < 2**63)
 
 
@@ -102,8 +103,8 @@ def foreign_of(properties: Basic.Properties, body: bytes, broker: str) -> Foreig
     system, created, expires, packed = (
         headers.pop(key, None) for key in (SYSTEM, CREATED, EXPIRES, PACKED)
     )
-    deliveries = headers.pop("x-delivery-count", 0)
-    headers.pop("x-acquired-count", None)
+    # From RabbitMQ 4.3 only the first includes returns, such as one after a failure here.
+    deliveries = headers.pop("x-acquired-count", headers.pop("x-delivery-count", 0))
     if headers:
         headers = _storable(headers, MAX_DEPTH * 2)
     if packed is not None:

@@ -14,6 +14,7 @@ from ipcrt.errors import ConfigError, Error
 from ipcrt.gateways.carrier import Carrier
 from ipcrt.gateways.rabbitmq.cluster import Cluster, closure_of, declare, describe
 from ipcrt.gateways.rabbitmq.consumer import Consumer
+from ipcrt.gateways.rabbitmq.orphans import Orphans
 from ipcrt.gateways.rabbitmq.publisher import Publisher
 from ipcrt.gateways.rabbitmq.tasks import race
 
@@ -35,10 +36,10 @@ async def carry(cluster: Cluster, queue: str) -> None:
 
 
 async def _carry_for_one_dispatcher(cluster: Cluster, queue: str) -> None:
-    carrier = await Carrier.open(cluster.home, queue)
+    carrier, orphans = await Carrier.open(cluster.home, queue), Orphans()
 
     async def consume(channel: aiormq.Channel) -> None:
-        await Consumer(carrier, channel, queue, cluster.name).run()
+        await Consumer(carrier, orphans, channel, queue, cluster.name).run()
 
     try:
         await race(

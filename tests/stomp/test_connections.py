@@ -55,8 +55,11 @@ def test_password_files_as_people_save_them(start_gateway):
     saved["wide"] = "pé\r\n".encode("utf-16")
     for name, data in saved.items():
         (gateway.system.home / f"{name}.txt").write_bytes(data)
-    gateway.system.reload(gateway.config('[[allow]]\nlogin = "*"', logins=[*saved, "missing"]))
-    gateway.system.wait_for_log("'missing' is closed", "missing.txt")
+    rules = '[[allow]]\nlogin = "*"'
+    with pytest.raises(ipcrt.ConfigError, match="missing.txt"):
+        gateway.system.reload(gateway.config(rules, logins=[*saved, "missing"]))
+    gateway.system.reload(gateway.config(rules, logins=saved))
+    gateway.system.wait_for_log("'empty' is closed", "empty.txt")
     for name in ("bare", "crlf", "wide"):
         gateway.connect(login=name, passcode="pé")
     for name in ("empty", "missing"):
@@ -169,6 +172,7 @@ def test_tls_and_a_renewed_or_broken_certificate(start_gateway):
 
     for round in (1, 2):
         trusting = write_certificate(system.home)
+        (system.home / f"mark{round}.txt").touch()  # The log then shows that the reload is done.
         system.reload(gateway.config(stomp=TLS, logins=["ann", f"mark{round}"]))
         system.wait_for_log(f"'mark{round}' is closed")
         client = secure()

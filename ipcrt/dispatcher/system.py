@@ -246,8 +246,10 @@ class System:
     def _stop_if_idle(self) -> None:
         triggered = (queue for queue in self.queues.by_name.values() if queue.settings.triggers)
         stranded = self.triggers.programs or any(queue.holds_messages for queue in triggered)
-        linked = self.directory.config.link or self.directory.config.replicated()
-        if self.sessions.apps or linked or lib.ipcrt_volatile_count() or stranded:
+        config = self.directory.config
+        listening = config.bridge.listen or config.stomp.listen or config.metrics.listen
+        linked = config.link or config.replicated()
+        if self.sessions.apps or linked or listening or lib.ipcrt_volatile_count() or stranded:
             self.app_left()
         else:
             log.info("nothing has used this system for a minute")
@@ -273,6 +275,8 @@ class System:
         self.segment.withdraw()
         if lost := lib.ipcrt_volatile_count():
             log.warning("%d non-persistent messages go with the runtime", lost)
+        if lost := lib.ipcrt_volatile_letter_count():
+            log.warning("%d non-persistent dead letters go with the runtime", lost)
         log.info("stopped")
 
     def _finish_commits(self) -> None:

@@ -12,6 +12,7 @@ from ipcrt import config, counters, exit_codes, names, owner
 from ipcrt.cli import output
 from ipcrt.cli.options import HomeOption, JsonOption
 from ipcrt.config import accounts
+from ipcrt.config.files import check_named_files
 from ipcrt.errors import ConfigError, Denied, NoRuntime
 from ipcrt.home import Home
 from ipcrt.links.routing import Router
@@ -42,7 +43,8 @@ def check(
 ) -> None:
     """Validate the configuration, or explain its policy.
 
-    Exits with 78 if the file is bad, and with 77 if the send in question would be denied.
+    Exits with 78 if the file is bad or names a file that is missing, and with 77 if the send in
+    question would be denied.
 
       ipcrt check
       ipcrt check --explain orders --user www-data --app web-1
@@ -54,6 +56,8 @@ def check(
     if file is not None and not exists:
         raise ConfigError(f"{file}: no such file")
     settings = config.parse(data, path)
+    if explain is None:
+        check_named_files(settings, located, path)
     if explain is not None:
         who = _login(settings, login, user, app) if login else _sender(user, app)
         _explain(settings, located, who, explain, type, json)

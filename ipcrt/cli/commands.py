@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from ipcrt.cli import check, dead, demo, links, messages, output, queues, system, trace
+from ipcrt.cli import check, dead, demo, links, messages, output, queues, store, system, trace
 from ipcrt.cli.options import HomeOption, as_owner, group
 from ipcrt.home import Home
 
@@ -25,7 +25,8 @@ program = group(
     system.stop,
     system.reload,
     as_owner(check.check),
-    as_owner(system.backup),
+    as_owner(store.backup),
+    as_owner(store.accept_loss),
     as_owner(links.id),
     links.ping,
 )

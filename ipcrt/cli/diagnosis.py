@@ -16,11 +16,13 @@ from ipcrt import cgroups, config, counters
 from ipcrt.cli import listeners
 from ipcrt.cli.output import counted, size
 from ipcrt.config.brokers import Broker
+from ipcrt.config.files import describe_missing, named_files
 from ipcrt.config.model import default_memory_quota
 from ipcrt.config.passwords import read_password
 from ipcrt.config.stomp import Stomp
-from ipcrt.errors import ConfigError, Error, NoRuntime
+from ipcrt.errors import ConfigError, Error, NoRuntime, StoreError
 from ipcrt.home import Home
+from ipcrt.store import shortfall
 
 _LEAST_DESCRIPTORS = 4096
 _LEAST_DISK, _AMPLE_DISK, _LEAST_SHARED_MEMORY = 16 << 20, 1 << 30, 1 << 20
@@ -46,6 +48,9 @@ def examine(home: Home) -> Iterator[Finding]:
     try:
         settings = config.load(home.config_path)
         yield _configuration(home, settings)
+        for file in named_files(settings, home):
+            if file.is_missing:
+                yield Finding("files", "problem", describe_missing(file), "put it back")
     except ConfigError as error:
         yield Finding("configuration", "problem", str(error), "correct it; `ipcrt check` checks it")
     try:
@@ -57,6 +62,7 @@ def examine(home: Home) -> Iterator[Finding]:
     yield _memory(settings.quota, now)
     yield from _permissions(home)
     yield from _storage(home)
+    yield _store(home, is_running=now is not None)
     if now:
         yield from _running(now)
         yield from _listeners(home, now)
@@ -175,6 +181,22 @@ def _storage(home: Home) -> Iterator[Finding]:
     free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
     found, remedy = f"{size(free)} free in /dev/shm", "enlarge it, or reports need the dispatcher"
     yield _judge("shared memory", found, free < _LEAST_SHARED_MEMORY, "warning", remedy)
+
+
+def _store(home: Home, is_running: bool) -> Finding:
+    remedy = "put the store's files back, and start the system again"
+    try:
+        home.check_store_in_reach()
+        os.stat(home.store_path)
+        shortfall.check(home, is_running)
+    except StoreError as error:
+        return Finding("store", "problem", str(error), remedy)
+    except PermissionError:
+        return Finding("store", "warning", "not examined", "run this as the system's user")
+    except OSError:
+        found = f"there is none in {home.data_path}"
+        return _judge("store", found, is_running, "problem", remedy)
+    return Finding("store", "ok", "in its place, with every confirmed commit")
 
 
 def _running(now: counters.Counters) -> Iterator[Finding]:

@@ -143,22 +143,3 @@ def doctor(home: HomeOption = None, json: JsonOption = False) -> None:
                 output.say(f"{'':8} -> {each.remedy}")
     if any(each.level == "problem" for each in findings):
         raise typer.Exit(exit_codes.FAILURE)
-
-
-def backup(
-    folder: Annotated[str, typer.Argument(metavar="FOLDER", help="Where the copy goes.")],
-    home: HomeOption = None,
-) -> None:
-    """Copy the home while the system runs.
-
-    The copy holds the configuration, and the persistent messages and declared queues of one
-    moment. To restore it, serve it as a home.
-
-      ipcrt backup /backups/monday
-    """
-    from rich.console import Console
-
-    owner.provide_folder(os.path.abspath(folder))
-    with Console(stderr=True).status("Copying the store"):
-        admin.backup(Home.locate(home), os.path.abspath(folder))
-    output.say(f"Copied to {folder}. To restore it, serve it as a home.")

@@ -96,16 +96,16 @@ def _files_of_command(command: list[str], home: Home, trigger: str) -> Iterator[
     """A trigger runs in the home, with no shell to expand a `~`."""
     program, *arguments = command
     if "/" in program:
-        program = os.path.join(home.path, program)
+        program = str(Path(home.path, program))
     else:
         folders = (os.path.join(home.path, folder) for folder in os.get_exec_path())
         program = shutil.which(program, path=os.pathsep.join(folders)) or program
     yield NamedFile(program, f"the program of {trigger}")
     script = _script_of(command)
     if script:
-        yield NamedFile(os.path.join(home.path, script), f"the script of {trigger}")
+        yield NamedFile(str(Path(home.path, script)), f"the script of {trigger}")
     for word in dict.fromkeys(_possible_paths(arguments)):
-        if word and word != script and os.path.exists(path := os.path.join(home.path, word)):
+        if word and word != script and os.path.exists(path := str(Path(home.path, word))):
             yield NamedFile(path, f"an argument of {trigger}")
 
 

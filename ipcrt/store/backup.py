@@ -13,7 +13,7 @@ from ipcrt.home import Home, sync, sync_path_to
 from ipcrt.store import database, shortfall
 
 _NOT_COPIED = shutil.ignore_patterns(
-    "store.db*", "last-commit", "damaged-*", "ballast", "lock", "*.log"
+    "store.db*", "last-commit", "damaged-*", "ballast", "lock", "*.lock", "*.log"
 )
 
 
@@ -54,7 +54,11 @@ def _check_homes(source: Home, target: Home) -> None:
 
 def _prepare(source: Home, target: Home) -> None:
     """The empty store-id keeps a backup that is cut short from being served with no messages."""
-    os.makedirs(target.path, os.stat(source.path).st_mode | stat.S_IRWXU, exist_ok=True)
+    os.makedirs(target.path, exist_ok=True)
+    if not os.listdir(target.path):  # The home's mode may be all that protects a password.
+        with suppress(PermissionError):
+            allowed = os.stat(source.path).st_mode | stat.S_IRWXU | stat.S_ISVTX
+            os.chmod(target.path, os.stat(target.path).st_mode & allowed)
     Path(target.store_id_path).unlink(missing_ok=True)
     target.prepare()
     Path(target.store_id_path).touch(0o600)

@@ -3,12 +3,12 @@
 import logging
 import secrets
 import sqlite3
+import time
 from contextlib import suppress
 
 from ipcrt.errors import StoreError
 from ipcrt.home import Home
 from ipcrt.store import database, wal, witness
-from ipcrt.store.database import Stamp
 from ipcrt.store.open_files import OpenFiles
 from ipcrt.store.witness import Record, Witness
 
@@ -24,6 +24,7 @@ _SETTINGS = """
     PRAGMA journal_size_limit = 16777216;
 """
 _CHECKPOINT_PAGES = 1024
+_LOOK_EVERY_SECONDS = 0.001  # inside the files; at each commit it would slow a fast disk
 # Connections that must outlive the process's Python objects, since closing one makes a checkpoint.
 _left_open: list[sqlite3.Connection] = []
 
@@ -41,10 +42,11 @@ class Commits:
         self._id, self._last_commit = database.read_stamp(self.database)
         self._stamp_offset = database.stamp_offset(self.database)
         self.files = OpenFiles(home.store_path)
+        self._next_look = self._next_log_look = 0.0
         if not self._id:
             self._witness.write_durably(Record())  # It may tell of the store that this replaces.
             self._id = secrets.randbits(63) + 1
-            self.execute(*database.put_stamp(Stamp(self._id, self._last_commit)))
+            self.execute(*database.put_stamp(self._id, self._last_commit))
         self._start_witnessing()
 
     def _start_witnessing(self) -> None:
@@ -68,7 +70,9 @@ class Commits:
     def check(self) -> None:
         """Raises StoreError if a restart would not find what is committed now."""
         self.files.check_in_place()
-        self._check_contents()
+        if time.monotonic() >= self._next_look:
+            self._check_contents()
+            self._next_look = time.monotonic() + _LOOK_EVERY_SECONDS
 
     def _check_contents(self) -> None:
         self.files.check_log_kept()
@@ -78,13 +82,15 @@ class Commits:
 
     def commit(self) -> None:
         """End the open transaction, which has changed the store."""
-        number = self._last_commit + 1
-        self.execute(*database.put_stamp(Stamp(self._id, number)))
+        self.execute(*database.put_stamp(self._id, self._last_commit + 1))
         self.execute("COMMIT")
-        self._last_commit = number
-        self._witness.write(Record(self._id, number, *self._witness.record[2:]))
+        self._last_commit += 1
+        self._witness.write_commit(self._last_commit)
 
     def checkpoint_if_due(self) -> None:
+        if (now := time.monotonic()) < self._next_log_look:
+            return
+        self._next_log_look = now + _LOOK_EVERY_SECONDS
         if self.files.logged_pages() >= _CHECKPOINT_PAGES:
             with suppress(sqlite3.Error, StoreError):  # It is due again after the next commit.
                 self.checkpoint()

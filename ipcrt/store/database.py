@@ -93,7 +93,7 @@ def copy_as_backup(database: sqlite3.Connection, path: str) -> None:
     with closing(_connect_to_new(path)) as copy:
         database.backup(copy)
         if stamp_offset(copy):
-            copy.execute(*put_stamp(Stamp(0, 0)))
+            copy.execute(*put_stamp(0, 0))
         # Closing would do this too, but would not report a failure.
         copy.executescript("PRAGMA journal_mode = WAL; PRAGMA wal_checkpoint(TRUNCATE)")
 
@@ -160,8 +160,8 @@ def migrate(database: sqlite3.Connection) -> None:
         database.executescript(f"BEGIN IMMEDIATE; {_ADDED_IN_FORMAT_2} COMMIT;")
 
 
-def put_stamp(stamp: Stamp) -> Statement:
-    return "UPDATE stamp SET data = ?", (_STAMP.pack(*stamp),)
+def put_stamp(store_id: int, last_commit: int) -> Statement:
+    return "UPDATE stamp SET data = ?", (_STAMP.pack(store_id, last_commit),)
 
 
 def read_stamp(database: sqlite3.Connection) -> Stamp:

@@ -34,6 +34,13 @@ def open_whole(home: Home, starting: bool = False) -> Iterator[sqlite3.Connectio
         yield stored
 
 
+def check(home: Home, is_running: bool) -> None:
+    """Raises StoreError if a start would be refused, or if the store is not the one in use."""
+    with open_whole(home), witness.probe_writer(home) as has_writer:
+        if is_running and not has_writer:
+            raise StoreError(f"{home.data_path} has been replaced under the running system")
+
+
 def _refuse_if(reason: str | None, home: Home) -> None:
     if reason:
         raise StoreError(

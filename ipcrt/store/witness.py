@@ -101,11 +101,19 @@ class Witness:
             read(home.last_commit_path)._replace(database_inode=0, log_inode=0, index_inode=0)
         )
 
+    @property
+    def record(self) -> Record:
+        return Record(*self._fields)
+
     def write(self, record: Record) -> None:
+        self._fields = list(record)
+        self.write_commit(record.last_commit)
+
+    def write_commit(self, number: int) -> None:
         """The commit stands even if this fails, and a record that lags refuses nothing."""
-        self.record = record
+        self._fields[1] = number
         try:
-            os.pwrite(self._fd, _sealed(_FIELDS.pack(*record)), 0)
+            os.pwrite(self._fd, _sealed(_FIELDS.pack(*self._fields)), 0)
         except OSError as error:
             if not self._failing:
                 log.error("cannot write %s: %s", self._home.last_commit_path, error.strerror)
@@ -115,7 +123,7 @@ class Witness:
 
     def write_durably(self, record: Record) -> None:
         """To both files. Raises OSError."""
-        self.record = record
+        self._fields = list(record)
         for fd in self._fds:
             os.pwrite(fd, _sealed(_FIELDS.pack(*record)), 0)
             os.fsync(fd)

@@ -71,8 +71,18 @@ def close_passed(fds: Iterable[int]) -> None:
 def hang_up(uid: int, channel: socket.socket) -> None:
     """Close a socket that an app can write to. The app sees the end at once."""
     with suppress(OSError):
-        channel.shutdown(socket.SHUT_RDWR)
+        channel.shutdown(socket.SHUT_RDWR)  # Nothing more can arrive.
+        if _is_empty(channel):
+            channel.close()
+            return
     in_thread(uid, channel.close)
+
+
+def _is_empty(channel: socket.socket) -> bool:
+    if channel.type == socket.SOCK_SEQPACKET:  # Credentials tell an empty packet from the end.
+        channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
+    data, _, flags, _ = channel.recvmsg(1, 0, _PEEK_FLAGS)
+    return not data and not flags & _FDS_TRUNCATED
 
 
 def is_pipe(fd: int) -> bool:

@@ -67,6 +67,12 @@ def after_noise(channel, _, passed):
     pass_on(channel, packet(control.ListQueues()), passed)
 
 
+def after_empty_packets(channel, _, passed):
+    channel.send(b"")
+    channel.send(b"")
+    pass_on(channel, b"", passed)
+
+
 def after_the_bell_is_garbled(_, bell, passed):
     bell.send(b"\1" * 100)
     pass_on(bell, b"\0", passed)
@@ -80,6 +86,7 @@ WAYS = {
     "with nothing": lambda channel, _, fd: pass_on(channel, b"", fd),
     "among many": lambda channel, _, fd: pass_on(channel, packet(control.ListQueues()), fd, 100),
     "left unread": after_noise,
+    "behind empty packets": after_empty_packets,
     "on the bell": lambda _, bell, fd: pass_on(bell, b"\0", fd),
     "out of band": lambda _, bell, fd: pass_on(bell, b"\0", fd, flags=socket.MSG_OOB),
     "left on the bell": after_the_bell_is_garbled,

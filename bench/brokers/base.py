@@ -16,6 +16,7 @@ from bench.cases import CheckError, Effort
 QUEUE = "jobs"
 LOOPBACK = "127.0.0.1"
 _START_SECONDS = 60
+_port_holders: list[socket.socket] = []
 
 
 class Client(Protocol):
@@ -43,9 +44,12 @@ def store_folder(effort: Effort) -> AbstractContextManager[str]:
     return tempfile.TemporaryDirectory(prefix="ipcrt-bench-", dir=effort.folder)
 
 
-def free_port() -> int:
-    with socket.create_server((LOOPBACK, 0)) as listener:
-        return int(listener.getsockname()[1])
+def held_port() -> int:
+    """Bound until this process ends and never listening, so that no other program is given it."""
+    _port_holders.append(holder := socket.socket())
+    holder.bind((LOOPBACK, 0))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)  # lets our server bind it too
+    return int(holder.getsockname()[1])
 
 
 def listening(port: int) -> bool:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from bench.brokers.base import LOOPBACK, QUEUE, Client, free_port, listening, server, store_folder
+from bench.brokers.base import LOOPBACK, QUEUE, Client, held_port, listening, server, store_folder
 from bench.cases import Effort, NotInstalledError
 from bench.machine import library, program
 
@@ -51,7 +51,7 @@ class Nats:
         version = re.findall(r"\d+", subprocess.check_output([executable, "-v"], text=True))
         if [int(part) for part in version[:2]] < [2, 10]:
             raise NotInstalledError("nats-server before 2.10 cannot sync before it confirms")
-        self._port = free_port()
+        self._port = held_port()
         with store_folder(effort) as folder:
             store = {"store_dir": folder, "sync_interval": "always"}
             config = Path(folder, "nats.conf")

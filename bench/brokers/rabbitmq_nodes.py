@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
-from bench.brokers.base import LOOPBACK, free_port, listening, server
+from bench.brokers.base import LOOPBACK, held_port, listening, server
 from bench.machine import program
 
 
@@ -18,7 +18,7 @@ def _tool(name: str) -> str:
 
 class Node:
     def __init__(self, home: str, number: int, epmd: dict[str, str]) -> None:
-        self.name, self.port = f"node{number}@localhost", free_port()
+        self.name, self.port = f"node{number}@localhost", held_port()
         self.url = f"amqp://{LOOPBACK}:{self.port}"
         self.folder = Path(home, f"node{number}")
         self.folder.mkdir()
@@ -29,7 +29,7 @@ class Node:
             "HOME": home,  # for the cookie that the nodes share
             "RUNNING_UNDER_SYSTEMD": "true",  # The script then becomes the VM, and dies with us.
             "RABBITMQ_NODENAME": self.name,
-            "RABBITMQ_DIST_PORT": str(free_port()),
+            "RABBITMQ_DIST_PORT": str(held_port()),
             "RABBITMQ_SERVER_ADDITIONAL_ERL_ARGS": loopback_only,
             "RABBITMQ_CTL_ERL_ARGS": loopback_only,
             "RABBITMQ_CONF_ENV_FILE": f"{self.folder}/rabbitmq-env.conf",
@@ -58,7 +58,7 @@ def cluster(
     folder: str, size: int, first_settings: str = "", plugins: Sequence[str] = ()
 ) -> Iterator[list[Node]]:
     """`first_settings` are lines for the first node's rabbitmq.conf."""
-    port = free_port()
+    port = held_port()
     epmd = {"ERL_EPMD_ADDRESS": LOOPBACK, "ERL_EPMD_PORT": str(port)}
     with ExitStack() as running:
         # Erlang would start an epmd of its own and leave it running.

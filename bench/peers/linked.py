@@ -8,7 +8,7 @@ from pathlib import Path
 import tomlkit
 
 import ipcrt
-from bench.brokers.base import LOOPBACK, free_port, store_folder
+from bench.brokers.base import LOOPBACK, held_port, store_folder
 from bench.cases import Effort
 from bench.crew import PATIENCE_SECONDS
 from bench.peers.base import Port
@@ -39,7 +39,7 @@ def linked_systems(effort: Effort, near: Host, far: Host) -> Iterator[dict[str, 
     """Yields the homes by name, once a message has crossed."""
     with store_folder(effort) as folder, ExitStack() as runtimes:
         homes = {name: Path(folder, name) for name in (FAR, NEAR)}
-        address = f"{far.address}:{free_port()}"
+        address = f"{far.address}:{held_port()}"
         links = {name: {"fingerprint": _fingerprint(home)} for name, home in homes.items()}
         links[FAR]["address"] = address
         for name, other, host in ((FAR, NEAR, far), (NEAR, FAR, near)):

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
-from bench.brokers.base import LOOPBACK, free_port
+from bench.brokers.base import LOOPBACK, held_port
 from bench.cases import Effort
 from bench.machine import library
 from bench.peers.base import Port, by_size
@@ -44,7 +44,7 @@ class ZeroMQCurve(ZeroMQ):
     @contextmanager
     def open(self, size: int, effort: Effort) -> Iterator[None]:
         with super().open(size, effort):
-            self._addresses = [f"tcp://{LOOPBACK}:{free_port()}" for _ in range(2)]
+            self._addresses = [f"tcp://{LOOPBACK}:{held_port()}" for _ in range(2)]
             self._keys = [self._zmq.curve_keypair() for _ in range(2)]
             yield
 

@@ -10,7 +10,7 @@ from queue import SimpleQueue
 from typing import Any
 
 import ipcrt
-from bench.brokers.base import LOOPBACK, QUEUE, Broker, Client, free_port, listening, store_folder
+from bench.brokers.base import LOOPBACK, QUEUE, Broker, Client, held_port, listening, store_folder
 from bench.brokers.ipcrt import IpcrtClient
 from bench.brokers.rabbitmq_nodes import cluster
 from bench.cases import RATE, Case, CheckError, Effort, Row, Target
@@ -70,7 +70,7 @@ class Listener:
 
     @contextmanager
     def open(self, effort: Effort) -> Iterator[None]:
-        self.port = free_port()
+        self.port = held_port()
         with home(effort) as folder:
             Path(folder, "password").write_text(PASSWORD)
             with Path(folder, "ipcrt.toml").open("a") as config:
@@ -93,7 +93,7 @@ class PlugIn:
 
     @contextmanager
     def open(self, effort: Effort) -> Iterator[None]:
-        self._pika, self._port = library("pika"), free_port()
+        self._pika, self._port = library("pika"), held_port()
         settings = f"stomp.listeners.tcp.1 = {LOOPBACK}:{self._port}\n"
         with (
             store_folder(effort) as folder,

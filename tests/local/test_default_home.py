@@ -2,6 +2,7 @@
 
 import contextlib
 import time
+from pathlib import Path
 
 import psutil
 import pytest
@@ -9,7 +10,7 @@ import pytest
 import ipcrt
 from ipcrt import admin, counters
 from ipcrt.home import Home
-from support import tell, wait_until
+from support import HeldPort, tell, wait_until
 from support.children import has_ended
 from support.traffic import assert_works, drain
 
@@ -29,6 +30,12 @@ def new_default_home(tmp_path, monkeypatch):
     for home in homes:
         with contextlib.suppress(ipcrt.NoRuntime):
             admin.stop(home)
+
+
+@pytest.fixture
+def port():
+    with HeldPort() as held:
+        yield held.number
 
 
 def supervisor_of(home):
@@ -79,21 +86,38 @@ def test_named_home_comes_before_the_default(new_default_home, shared, monkeypat
         counters.read(default)
 
 
+def test_runtime_logs_the_dead_letters_that_go_with_it(new_default_home):
+    home = new_default_home()
+    with ipcrt.connect() as app:
+        app.declare("jobs")
+        for persistent in True, False, False:
+            app.send("jobs", b"", ttl=0.001, persistent=persistent)
+        wait_until(lambda: app.info("ipcrt.dead").depth == 3)
+    supervisor = supervisor_of(home)
+    admin.stop(home)
+    assert has_ended(supervisor)
+    assert "2 non-persistent dead letters go" in Path(home.log_path).read_text()
+
+
 @pytest.mark.long_wait
 @pytest.mark.timeout(150)
-def test_runtime_leaves_after_an_idle_minute_unless_it_would_lose_something(new_default_home):
+def test_runtime_leaves_after_an_idle_minute_unless_it_is_needed(new_default_home, port):
     holding = new_default_home()
     with ipcrt.connect() as app:
         app.declare("volatile", persistent=False)
         app.send("volatile", b"only in memory")
+    listening = new_default_home()
+    Path(listening.path).mkdir(parents=True)
+    Path(listening.config_path).write_text(f'[stomp]\nlisten = "127.0.0.1:{port}"')
+    ipcrt.connect().close()
     attended = new_default_home()
     with ipcrt.connect():
         idle = new_default_home()
         with ipcrt.connect():
-            supervisors = [supervisor_of(home) for home in (holding, attended, idle)]
+            supervisors = [supervisor_of(home) for home in (holding, listening, attended, idle)]
             idle_since = time.monotonic()
-        wait_until(lambda: has_ended(supervisors[2]), "the idle runtime to leave", timeout=100)
+        wait_until(lambda: has_ended(supervisors[3]), "the idle runtime to leave", timeout=100)
         assert time.monotonic() - idle_since > 59
-        assert not any(map(has_ended, supervisors[:2]))
+        assert not any(map(has_ended, supervisors[:3]))
     with ipcrt.connect(home=holding.path) as app:
         assert drain(app, "volatile") == [b"only in memory"]

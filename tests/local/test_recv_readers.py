@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import itertools
 import json
 import os
 import pty
@@ -132,15 +133,16 @@ def test_packet_socket_gets_a_packet_for_each_message(app, queue, run):
     assert (process.wait(PATIENCE), left_in(app, queue)) == (0, [])
 
 
-def test_another_writers_unread_bytes_do_not_hold_up_the_ack(app, queue, run):
+def test_ack_comes_though_another_writer_keeps_the_pipe_from_emptying(app, queue, run):
     app.send(queue, b"mine")
     reader, writer = os.pipe()
     other = os.dup(writer)
     process = run(writer, "recv", queue, "--count", 1)
     wait_for_data(reader)
-    os.write(other, bytes(60_000))
+    os.write(other, bytes(100))
     assert read(reader, 4) == b"mine"
-    wait_until(lambda: read(reader, 1) and process.poll() is not None)
+    steps = itertools.cycle([lambda: os.write(other, bytes(1000)), lambda: read(reader, 1000)])
+    wait_until(lambda: next(steps)() and process.poll() is not None)
     assert (process.returncode, left_in(app, queue)) == (0, [])
     os.close(reader)
     os.close(other)

@@ -27,7 +27,7 @@ _SPREAD_SECONDS = 0.3  # for a subscription to reach the other server, which not
 @contextmanager
 def _servers() -> Iterator[list[str]]:
     executable = program("nats-server")
-    ports, leaf_port = [held_port(), free_port()], free_port()
+    ports, leaf_port = [held_port(), held_port()], held_port()
     hub = {"host": LOOPBACK, "port": leaf_port}
     leaf = {"remotes": [{"url": f"nats://{LOOPBACK}:{leaf_port}"}]}
     with tempfile.TemporaryDirectory() as folder, ExitStack() as servers:

@@ -37,7 +37,7 @@ _VERDICTS = {
     lib.IPCRT_WITHDRAWN: "its sender gave up waiting",
     lib.IPCRT_NEVER_FITS: "it can never fit",
     lib.IPCRT_OVER_QUOTA: "its sender's quota is used up",
-    lib.IPCRT_NOT_STORED: "the store is full or failing",
+    lib.IPCRT_NOT_STORED: "the store is full, failing or gone",
 }
 _BY_APP = lib.IPCRT_TRACE_DELIVERED, lib.IPCRT_TRACE_ACKED, lib.IPCRT_TRACE_RETURNED
 

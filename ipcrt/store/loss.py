@@ -36,7 +36,7 @@ def _start_afresh(home: Home) -> str:
 
 
 def _keep_what_is_left(home: Home) -> str:
-    path, log_path, index_path = wal.files_of(home.store_path)
+    path, log_path, index_path = wal.files_of(os.path.realpath(home.store_path))
     copy = f"{path}.new"
     with database.explaining_errors(home):
         if not os.path.getsize(path):
@@ -52,7 +52,7 @@ def _keep_what_is_left(home: Home) -> str:
     _remove(log_path, index_path)
     os.rename(copy, path)
     _remove(home.last_commit_path)
-    sync(home.data_path)
+    sync(os.path.dirname(path))
     return f"The next start goes on with what could be read. The damaged files are in {aside}."
 
 
@@ -69,11 +69,12 @@ def _log_fits(home: Home) -> bool:
 
 def _set_aside(home: Home) -> str | None:
     """By links, so that a kill leaves the store where it was."""
-    if not (paths := [each for each in wal.files_of(home.store_path) if os.path.exists(each)]):
+    real = os.path.realpath(home.store_path)
+    if not (paths := [each for each in wal.files_of(real) if os.path.exists(each)]):
         return None
-    folder = tempfile.mkdtemp(prefix=time.strftime("damaged-%Y%m%d-"), dir=home.data_path)
+    folder = tempfile.mkdtemp(prefix=time.strftime("damaged-%Y%m%d-"), dir=os.path.dirname(real))
     for path in paths:
-        os.link(path, os.path.join(folder, os.path.basename(path)), follow_symlinks=False)
+        os.link(path, os.path.join(folder, os.path.basename(path)))
     sync(folder)
     return folder
 

@@ -143,3 +143,12 @@ def test_system_that_root_serves_is_the_owners_and_root_is_under_its_rules(fresh
                 supervisor.terminate()
     assert set((fresh.home / "ran").read_text().split()) == {"Uid:", "Gid:", str(OWNER)}
     assert owners(fresh.home / "data") == {(OWNER, OWNER)}
+
+
+def test_accept_loss_leaves_the_store_to_the_owner(system):
+    system.connect().declare("jobs")
+    system.kill()
+    (system.home / "data" / "store.db-wal").unlink()
+    give(system.home, *system.home.rglob("*"))
+    assert "damaged files" in system.cli("accept-loss", check=True).stdout
+    assert owners(system.home) == {(OWNER, OWNER)}

@@ -238,7 +238,13 @@ def test_a_store_may_be_a_link_to_another_disk(copy_of, make_system, tmp_path):
     system = make_system(CONFIG, home=copy_of("stopped"))
     (store := system.home / "data" / "store.db").symlink_to(store.rename(tmp_path / "far.db"))
     system.start().connect().send("jobs", b"new")
-    assert bodies(restarted(system), "jobs") == [*SENT, b"new"]
+    system.kill()
+    assert kill_points.rows(Home(system.home))
+    flip(tmp_path / "far.db-wal", -100)
+    assert_refused(system.home)
+    loss.accept(Home(system.home))
+    assert store.is_symlink()
+    assert bodies(system.start().connect(), "jobs") == SENT
 
 
 def test_nothing_is_confirmed_while_the_store_is_not_in_its_place(system):

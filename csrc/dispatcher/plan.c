@@ -76,7 +76,7 @@ static bool rule_next(struct rule *rule, const struct flow *flow) {
 }
 
 #define EACH_RULE(name, flow)                                                                      \
-    for (struct rule name = {.queue = (flow)->queue, .kinds_left = GROUP_KINDS};                   \
+    for (struct rule name = {.queue = (flow)->queue, .kinds_left = (flow)->queue->counted_kinds};  \
          rule_next(&name, flow);)
 
 unsigned flow_zero_limit(const struct flow *flow) {
@@ -120,7 +120,7 @@ enum role { AS_INCOMING, AS_VICTIM, AS_ACKED };
 
 static inline void plan_count(struct entry *entry, enum role role, int change) {
     struct queue *queue = entry->flow->queue;
-    for (enum chain kind = 0; kind < GROUP_KINDS; kind++) {
+    for (enum chain kind = 0; kind < queue->counted_kinds; kind++) {
         struct group *group = entry->flow->groups[kind];
         *(role == AS_INCOMING ? &group->incoming
           : role == AS_VICTIM ? &group->victims
@@ -157,9 +157,7 @@ static struct entry *candidate_from(struct entry *entry, const struct group *gro
 }
 
 /* Unread reports gather at the front of a dropping pool, so the walk past them is remembered. */
-static struct entry *skip_leading_reports(struct group *group, struct entry *first) {
-    if (!entry_is_report(first))
-        return first;
+COLD static struct entry *skip_leading_reports(struct group *group, struct entry *first) {
     struct entry *report = entry_find(group->leading_report);
     if (!report || report->order != group->leading_report_order ||
         report->priority != first->priority)
@@ -181,8 +179,9 @@ static void choose_victims(const struct rule *rule) {
     unsigned count = 0;
     for (unsigned left = group->filled; left; left &= left - 1) {
         struct entry *first = entry_at(group->first[__builtin_ctz(left)]);
-        candidates[count++] =
-            oldest ? skip_leading_reports(group, first) : entry_at(first->links[group->kind].prev);
+        if (UNLIKELY(entry_is_report(first)) && oldest)
+            first = skip_leading_reports(group, first);
+        candidates[count++] = oldest ? first : entry_at(first->links[group->kind].prev);
     }
     do {
         struct entry *victim = NULL;
@@ -254,7 +253,7 @@ static void parcel_count(struct parcel *parcel, int change) {
             plan_count(parcel->items.at[i].entry, AS_INCOMING, change);
 }
 
-static bool victim_may_be_held(const struct entry *victim) {
+COLD static bool victim_may_be_held(const struct entry *victim) {
     EACH_RULE (rule, victim->flow) {
         if (!limit_drops(rule.limit) && rule_exceeded(&rule, true))
             return false;
@@ -267,7 +266,7 @@ static void choose_deferred(const struct entry *newcomer) {
     size_t kept = 0;
     for (size_t i = 0; i < victims.count; i++) {
         struct entry *victim = victims.at[i];
-        if (victim_is_wanted(victim, newcomer)) {
+        if (UNLIKELY(victim_is_wanted(victim, newcomer))) {
             plan_count(victim, AS_VICTIM, -1);
             if (!victim->flow->queue->settings.acks || victim_may_be_held(victim)) {
                 PUSH(deferred, victim);

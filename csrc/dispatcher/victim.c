@@ -33,14 +33,14 @@ bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer) {
     return entry->state == READY && (entry->wanted_ns || victim_is_selected(entry, newcomer));
 }
 
-void victim_defer(struct entry *entry) {
+COLD void victim_defer(struct entry *entry) {
     pool_mark_victim(entry);
     chain_append(&entry->flow->queue->deferred, entry, IN_DEFERRED);
     if (entry->state == READY)
         entry->wanted_ns = entry->flow->spool ? NEVER : 0;
 }
 
-void victim_forget(struct entry *entry) {
+COLD void victim_forget(struct entry *entry) {
     chain_remove(&entry->flow->queue->deferred, entry, IN_DEFERRED);
 }
 

@@ -3,4 +3,5 @@
 #include "client/inlet.c"
 #include "client/outlet.c"
 #include "client/pace.c"
+#include "client/process.c"
 #include "client/session.c"

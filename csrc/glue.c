@@ -5,7 +5,11 @@
 #include <pthread.h>
 
 #include "client.c"
+
+#include "glue/settle.c"
+
 #include "glue/arguments.c"
+#include "glue/demand.c"
 #include "glue/draft.c"
 #include "glue/guard.c"
 #include "glue/loan.c"
@@ -40,6 +44,10 @@ static PyObject *glue_deadline(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyFloat_FromDouble(deadline_after(seconds));
 }
 
+static PyObject *glue_generation(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+    return PyLong_FromUnsignedLongLong(ipcrt_process_generation());
+}
+
 static void count_fork(void) { glue.forks++; }
 
 static PyMethodDef glue_functions[] = {
@@ -47,6 +55,8 @@ static PyMethodDef glue_functions[] = {
     {"deadline", glue_deadline, METH_VARARGS, NULL},
     {"draft", METHOD(draft_make), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"browsed", message_browsed, METH_VARARGS, NULL},
+    {"generation", glue_generation, METH_NOARGS, NULL},
+    {"after_fork", guards_after_fork, METH_NOARGS, NULL},
     {"moved", feeds_moved, METH_O, NULL},
     {0}};
 
@@ -61,9 +71,13 @@ static bool add_type(PyObject *module, PyTypeObject **type, PyType_Spec *spec) {
 #define ADD_CONSTANT(name) (PyModule_AddIntConstant(module, #name, name) == 0)
 
 PyMODINIT_FUNC PyInit__glue(void) {
+    if (!ipcrt_process_page)
+        return PyErr_Format(PyExc_ImportError, "ipcrt needs a kernel that allows MADV_WIPEONFORK");
     PyObject *module = PyModule_Create(&glue_module);
     pthread_atfork(count_fork, NULL, NULL);
-    if (module && !(add_type(module, &glue.Mapping, &mapping_spec) &&
+    if (module && !(guards_init() && add_type(module, &glue.Demand, &demand_spec) &&
+                    add_type(module, &glue.Receiver, &receiver_spec) &&
+                    add_type(module, &glue.Mapping, &mapping_spec) &&
                     add_type(module, &glue.Guard, &guard_spec) &&
                     add_type(module, &glue.Lease, &lease_spec) &&
                     add_type(module, &glue.Session, &session_spec) &&
@@ -81,7 +95,8 @@ PyMODINIT_FUNC PyInit__glue(void) {
                     add_type(module, &glue.Receipt, &receipt_spec) && ADD_CONSTANT(REQUEST) &&
                     ADD_CONSTANT(PUBLISH) && ADD_CONSTANT(NO_ROOM) && ADD_CONSTANT(NO_ARENA) &&
                     ADD_CONSTANT(NO_ROUTE) && ADD_CONSTANT(FINAL) && ADD_CONSTANT(UNSETTLED) &&
-                    ADD_CONSTANT(SETTLED) && ADD_CONSTANT(BROWSED)))
+                    ADD_CONSTANT(SETTLED) && ADD_CONSTANT(BROWSED) && ADD_CONSTANT(SETTLING) &&
+                    ADD_CONSTANT(LARGEST_SHARED_ARENA)))
         Py_CLEAR(module);
     return module;
 }

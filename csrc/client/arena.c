@@ -42,6 +42,11 @@ size_t ipcrt_arena_place(struct ipcrt_arena *arena, size_t size) {
     return arena->next - size;
 }
 
+size_t ipcrt_arena_place_aligned(struct ipcrt_arena *arena, size_t size, size_t unit) {
+    arena->next = LESSER(ROUND_UP(arena->next, unit), arena->end);
+    return ipcrt_arena_place(arena, ROUND_UP(size, unit));
+}
+
 void ipcrt_arena_hold(struct ipcrt_arena *arena, size_t offset, int change) {
     arena->placed[offset / arena->page_size] += (uint32_t)change;
 }

@@ -15,13 +15,7 @@
 #define MEASURE_NS (10 * MILLISECONDS)
 #define QUICK_BYTES (5u << 19) /* drained in that time */
 #define BURST_NS (500 * MICROSECONDS)
-
-/* Unlike a yield, or a wake-up by the dispatcher, a sleep lets the kernel move this thread to the
- * core that has time for it. Returns the time. */
-static uint64_t pause_briefly(void) {
-    nanosleep(&(struct timespec){.tv_nsec = 10 * MICROSECONDS}, NULL);
-    return monotonic_ns();
-}
+#define BRIEF_NS (10 * MICROSECONDS)
 
 static uint64_t session_backlog(struct ipcrt_session *session) {
     uint64_t unread = session->out.head - ACQUIRE(session->lanes->out_tail);
@@ -39,53 +33,47 @@ static void session_measure_reader(struct ipcrt_session *session, uint64_t backl
     session->drained_count = drained;
 }
 
-static void session_follow_bursts(struct ipcrt_session *session, uint64_t most, size_t each) {
-    uint64_t backlog = session_backlog(session), start_ns = monotonic_ns();
-    session_measure_reader(session, backlog, each, start_ns);
-    while (session->reader_is_quick && backlog > most &&
-           monotonic_ns() - start_ns < MOST_PAUSE_NS) {
-        nanosleep(&(struct timespec){.tv_nsec = BURST_NS}, NULL);
-        backlog = session_backlog(session);
-    }
-}
-
-COLD static void session_give_way(struct ipcrt_session *session, size_t payload_size) {
-    uint64_t most = GREATER(CACHED_BYTES / (payload_size + MESSAGE_OVERHEAD), 4),
-             enough = most * 3 / 4;
+static uint64_t session_choose_pause(struct ipcrt_session *session, uint64_t now_ns) {
+    size_t each = session->paced_size + MESSAGE_OVERHEAD;
+    uint64_t most = GREATER(CACHED_BYTES / each, 4), enough = most * 3 / 4;
     uint64_t backlog = session_backlog(session);
+    bool pausing = session->pause_began_ns;
+    bool too_long = pausing && now_ns - session->pause_began_ns > MOST_PAUSE_NS;
     session->running_free &= backlog > enough;
-    if (session->running_free)
-        session_follow_bursts(session, 2 * most, payload_size + MESSAGE_OVERHEAD);
-    if (backlog <= most || session->running_free)
-        return;
-    uint64_t start_ns = monotonic_ns(), now_ns = start_ns, progress_ns = start_ns;
-    while (backlog > enough) {
-        if (now_ns - progress_ns > STALLED_NS || now_ns - start_ns > MOST_PAUSE_NS) {
-            session->running_free = true;
-            return;
-        }
-        now_ns = pause_briefly();
-        uint64_t before = backlog;
-        if ((backlog = session_backlog(session)) < before)
-            progress_ns = now_ns;
+    if (session->running_free) {
+        session_measure_reader(session, backlog, each, now_ns);
+        return session->reader_is_quick && backlog > 2 * most && !too_long ? BURST_NS : 0;
     }
+    if (backlog <= (pausing ? enough : most))
+        return 0;
+    if (!pausing || backlog < session->paused_backlog)
+        session->progress_ns = now_ns;
+    session->paused_backlog = backlog;
+    session->running_free = too_long || now_ns - session->progress_ns > STALLED_NS;
+    return session->running_free ? 0 : BRIEF_NS;
 }
 
-void ipcrt_session_pace(struct ipcrt_session *session, size_t count, size_t payload_size) {
+COLD uint64_t ipcrt_session_pause_ns(struct ipcrt_session *session) {
+    if (session->unpaced_bytes < LOOK_EVERY_BYTES)
+        return 0;
+    uint64_t now_ns = monotonic_ns(), pause_ns = session_choose_pause(session, now_ns);
+    if (!pause_ns)
+        session->unpaced_bytes = session->pause_began_ns = 0;
+    else if (!session->pause_began_ns)
+        session->pause_began_ns = now_ns;
+    return pause_ns;
+}
+
+bool ipcrt_session_count_sends(struct ipcrt_session *session, size_t count, size_t payload_size) {
     session->paced_count += count;
+    session->paced_size = payload_size;
     session->unpaced_bytes += count * (payload_size + MESSAGE_OVERHEAD);
-    if (LIKELY(session->unpaced_bytes < LOOK_EVERY_BYTES))
-        return;
-    session->unpaced_bytes = 0;
-    session_give_way(session, payload_size);
+    return session->unpaced_bytes >= LOOK_EVERY_BYTES;
 }
 
-void ipcrt_session_pace_lane(struct ipcrt_session *session) {
+bool ipcrt_session_nearly_full(struct ipcrt_session *session) {
     struct ipcrt_ring *out = &session->out;
-    for (unsigned pauses = 0; out->head - out->tail > out->capacity * 3 / 4 && pauses < 8;
-         pauses++) {
-        if (pauses)
-            pause_briefly();
+    if (out->head - out->tail > out->capacity * 3 / 4)
         out->tail = ACQUIRE(session->lanes->out_tail);
-    }
+    return out->head - out->tail > out->capacity * 3 / 4;
 }

@@ -11,11 +11,16 @@ void ipcrt_session_init(struct ipcrt_session *session, struct ipcrt_lanes *lanes
                         const _Atomic uint32_t *alive, int bell) {
     *session = (struct ipcrt_session){
         .lanes = lanes, .alive = alive, .bell = bell, .out = ipcrt_ring_out(lanes)};
+    session->generation = ipcrt_process_generation();
+}
+
+bool ipcrt_session_inherited(const struct ipcrt_session *session) {
+    return session->generation != *ipcrt_process_page;
 }
 
 bool ipcrt_session_usable(const struct ipcrt_session *session) {
-    return !LOAD(session->ended) && !(LOAD(*session->alive) & FUTEX_OWNER_DIED) &&
-           !LOAD(session->lanes->closed);
+    return !ipcrt_session_inherited(session) && !LOAD(session->ended) &&
+           !(LOAD(*session->alive) & FUTEX_OWNER_DIED) && !LOAD(session->lanes->closed);
 }
 
 bool ipcrt_session_at_risk(const struct ipcrt_session *session) {
@@ -88,12 +93,14 @@ bool ipcrt_session_spin(const struct ipcrt_session *session, struct ipcrt_patien
 }
 
 bool ipcrt_session_arm(struct ipcrt_session *session, uint32_t seen) {
+    if (ipcrt_session_inherited(session))
+        return false;
     ANNOUNCE(session->lanes->app_asleep, 1);
     return ipcrt_session_signal(session) == seen && ipcrt_session_usable(session);
 }
 
 void ipcrt_session_woken(struct ipcrt_session *session) {
-    if (ipcrt_bell_silence(session->bell) == IPCRT_BELL_CLOSED)
+    if (!ipcrt_session_inherited(session) && ipcrt_bell_silence(session->bell) == IPCRT_BELL_CLOSED)
         STORE(session->ended, 1);
 }
 
@@ -110,6 +117,8 @@ static void session_lead(struct ipcrt_session *session, uint32_t seen,
 }
 
 void ipcrt_session_sleep(struct ipcrt_session *session, uint32_t seen, uint64_t deadline_ns) {
+    if (ipcrt_session_inherited(session))
+        return;
     struct timespec left, *timeout = NULL;
     if (deadline_ns != NEVER) {
         uint64_t now_ns = monotonic_ns(), left_ns = deadline_ns - LESSER(deadline_ns, now_ns);

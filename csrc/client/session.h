@@ -6,7 +6,13 @@
 #include "../ring.h"
 #include "../wait.h"
 
+/* NULL if the kernel refused it. It holds the generation, or 0 until that is asked for. */
+extern uint64_t *ipcrt_process_page;
+/* Differs from that of every process that this one was forked from. */
+uint64_t ipcrt_process_generation(void);
+
 struct ipcrt_session {
+    uint64_t generation; /* of the process that made it */
     struct ipcrt_lanes *lanes;
     const _Atomic uint32_t *alive; /* the kernel changes it when the dispatcher dies */
     int bell;
@@ -16,7 +22,9 @@ struct ipcrt_session {
     struct ipcrt_patience patience;
     uint64_t urgent_until; /* the end of the last record that someone may wait on */
     uint64_t unpaced_bytes;
-    uint64_t paced_count, measured_ns, drained_count; /* the last was so at `measured_ns` */
+    uint64_t paced_count, measured_ns, drained_count;     /* the last was so at `measured_ns` */
+    uint64_t pause_began_ns, progress_ns, paused_backlog; /* the first is 0 between pauses */
+    size_t paced_size;
     bool running_free, reader_is_quick;
     _Atomic uint32_t ended;
     /* One sleeper leads, on the bell; the others follow, on `wakes`. */
@@ -29,18 +37,21 @@ struct ipcrt_session {
 /* Borrows its arguments. */
 void ipcrt_session_init(struct ipcrt_session *session, struct ipcrt_lanes *lanes,
                         const _Atomic uint32_t *alive, int bell);
+/* Whether it came through a fork. The lanes are then the parent's, and must not be written. */
+bool ipcrt_session_inherited(const struct ipcrt_session *session);
 bool ipcrt_session_usable(const struct ipcrt_session *session);
 bool ipcrt_session_at_risk(const struct ipcrt_session *session);
 /* Returns room for a record and its serial, or NULL. It goes with the next publish. */
 void *ipcrt_session_append(struct ipcrt_session *session, size_t size, size_t spare,
                            uint64_t *serial);
 void ipcrt_session_publish(struct ipcrt_session *session);
-/* Counts sends like the last one, and may pause for a millisecond or so. */
-void ipcrt_session_pace(struct ipcrt_session *session, size_t count, size_t payload_size);
+/* Counts sends like the last one, and returns whether it is time to ask for a pause. */
+bool ipcrt_session_count_sends(struct ipcrt_session *session, size_t count, size_t payload_size);
+/* How long the sender should pause before it asks again, or 0 to go on. */
+uint64_t ipcrt_session_pause_ns(struct ipcrt_session *session);
 /* Before a wait: ends the dispatcher's nap, if it has yet to read a send or a question. */
 void ipcrt_session_urge(struct ipcrt_session *session);
-/* Before a batch: if FIFOOut is nearly full, pauses as briefly for the dispatcher to catch up. */
-void ipcrt_session_pace_lane(struct ipcrt_session *session);
+bool ipcrt_session_nearly_full(struct ipcrt_session *session);
 void ipcrt_session_ring(struct ipcrt_session *session);
 /* Appends a small record, and returns its serial or NEVER. */
 uint64_t ipcrt_session_note(struct ipcrt_session *session, uint8_t kind, uint8_t flags,
@@ -86,6 +97,8 @@ struct ipcrt_arena {
 void ipcrt_arena_init(struct ipcrt_arena *arena, const struct ipcrt_session *session, uint16_t slot,
                       void *bytes, size_t size);
 size_t ipcrt_arena_place(struct ipcrt_arena *arena, size_t size);
+/* As that, but it starts and ends on multiples of `unit`, which must divide the page size. */
+size_t ipcrt_arena_place_aligned(struct ipcrt_arena *arena, size_t size, size_t unit);
 /* Counts one use more or less of a place, on top of the one that the dispatcher releases. */
 void ipcrt_arena_hold(struct ipcrt_arena *arena, size_t offset, int change);
 

@@ -252,10 +252,12 @@ inline void draft_deinit(struct draft *draft) {
 /* Moves the draft into an object, for Python to finish. */
 PyObject *draft_box(struct draft *draft) {
     Draft *self = PyObject_New(Draft, glue.Draft);
-    if (self)
-        self->draft = *draft;
-    else
+    if (!self) {
         draft_deinit(draft);
+        return NULL;
+    }
+    self->draft = *draft;
+    self->position = 0;
     return OBJECT(self);
 }
 
@@ -312,6 +314,8 @@ static PyMemberDef draft_members[] = {
     DRAFT_MEMBER(key, T_OBJECT, 0),
     {"content", T_UBYTE, offsetof(Draft, draft.shape.content), 0, NULL},
     DRAFT_MEMBER(ticket, T_OBJECT, 0),
+    DRAFT_MEMBER(published, T_BOOL, 0),
+    MEMBER(Draft, position, T_PYSSIZET, 0),
     DRAFT_MEMBER(deadline, T_DOUBLE, 0),
     {0}};
 

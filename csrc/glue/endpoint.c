@@ -37,6 +37,7 @@ static PyObject *endpoint_get_connection(Endpoint *self, void *Py_UNUSED(unused)
 static int endpoint_set_connection(Endpoint *self, PyObject *value, void *Py_UNUSED(unused)) {
     if (!value || !PyObject_TypeCheck(value, glue.Session))
         return PyErr_Format(PyExc_TypeError, "a Session is needed"), -1;
+    ((Session *)value)->may_wait = self->may_wait;
     Py_XSETREF(self->connection, Py_NewRef(value));
     return 0;
 }
@@ -56,6 +57,8 @@ static PyMethodDef endpoint_methods[] = {
     CALL("recv_many", endpoint_recv_many,
          "recv_many($self, queue=None, *, max=256, " SELECTORS ")\n--\n\n"
          "Wait for one matching message, and take those that are there."),
+    CALL("_receiver", endpoint_receiver, NULL),
+    CALL("_batch_receiver", endpoint_batch_receiver, NULL),
     CALL("request", endpoint_request,
          "request($self, to, body, *, " OPTIONS ", timeout=None)\n--\n\n"
          "Send a request, and return its reply."),

@@ -19,6 +19,8 @@
 
 #define ARRAY_HEADER "ipcrt.array" /* an array's dtype and shape, which `headers` leaves out */
 
+#define LARGEST_SHARED_ARENA (256 << 20) /* a larger one is unmapped as soon as it has served */
+
 /* Why a send could not be published. */
 enum obstacle { NO_ROOM = 1, NO_ARENA, NO_ROUTE };
 
@@ -30,6 +32,7 @@ typedef struct {
     uint8_t *bytes;
     size_t size;
     struct ipcrt_arena *arena; /* set if this app writes it */
+    uint8_t *copy_on_write;    /* of an arena: a private mapping of the same file, or NULL */
 } Mapping;
 
 typedef struct {
@@ -49,7 +52,8 @@ typedef struct {
     char closing;                  /* no more sends: the last flush must cover them all */
     uint32_t sleepers;             /* threads that may be polling the bell */
     long settled;                  /* acks and nacks so far */
-    char inherited;                /* through a fork: the lanes are the parent's */
+    char may_wait;                 /* as its endpoint */
+    unsigned long stagings;        /* times that a transaction has begun to stage */
     struct ipcrt_record *releases; /* that found no room in FIFOOut */
     size_t release_count;
 } Session;
@@ -75,6 +79,7 @@ typedef struct {
     char placed, wants_receipt, at_risk, asking;
     Route *route;
     PyObject *waiter, *reply;
+    PyObject *acks; /* of a commit: a tuple of the messages that it settles */
 } Ticket;
 
 /* Part of a mapping, lent to this app for reading, or set aside by it for writing. */
@@ -86,6 +91,9 @@ typedef struct {
     Session *session; /* set while the loan must be given back */
     uint32_t loan;
     unsigned long forks;
+    size_t whole_pages; /* bytes, from `bytes` on, that share no page with another body; or 0 */
+    void *parked;       /* where those pages are, while private ones take their place */
+    bool must_copy;     /* the app can still write it, so it cannot be sent in place */
 } Lease;
 
 /* The arguments of a send. Whoever holds it owns a reference to each object. */
@@ -101,18 +109,21 @@ struct draft {
     unsigned char priority, flags, purpose;
     bool lives_until_deadline; /* a request with no ttl of its own */
     bool bare;                 /* it has only `to`, a plain body and perhaps a ticket */
+    char published;            /* its record has been written */
     double deadline;
 };
 
 typedef struct {
     PyObject_HEAD
     struct draft draft;
+    Py_ssize_t position; /* of a batch: how many of its bodies have been published */
 } Draft;
 
 typedef struct {
     PyObject_HEAD
     PyObject *encoded;
     PyObject *decoded; /* on first use: see enum origin_field */
+    bool is_request;
 } Origin;
 
 typedef struct {
@@ -120,6 +131,7 @@ typedef struct {
     struct ipcrt_inlet inlet;
     unsigned short slot, generation;
     unsigned demand, users;
+    long long in_hand; /* messages taken, less the tasks that a JoinableQueue has finished */
     char retired;
     PyObject *key; /* in the session's `feeds` */
     Mapping *lanes;
@@ -138,7 +150,8 @@ enum origin_field {
     REPLY_TO_FIELD
 };
 
-enum settlement { FINAL, UNSETTLED, SETTLED, BROWSED };
+/* SETTLING: its ack or nack is waiting for room in FIFOOut. */
+enum settlement { FINAL, UNSETTLED, SETTLED, BROWSED, SETTLING };
 
 typedef struct {
     PyObject_HEAD
@@ -147,6 +160,7 @@ typedef struct {
     PyObject *headers;
     Origin *origin;
     Session *session;
+    PyObject *owner; /* the Endpoint, kept open by a message that needs an ack or a reply */
     struct ipcrt_shape shape;
     unsigned long long serial;
     uint64_t created_ns, expires_ns;
@@ -164,7 +178,7 @@ typedef struct {
 
 extern struct glue {
     PyTypeObject *Guard, *Mapping, *Session, *Route, *Ticket, *Lease, *Draft, *Origin, *Feed,
-        *Message, *LentMessage, *Endpoint, *Loan, *Receipt;
+        *Message, *LentMessage, *Endpoint, *Loan, *Receipt, *Receiver, *Demand;
     /* from Python, through `configure` */
     PyObject *encode_body, *encode_headers, *decode_headers, *decode_origin, *TooLarge;
     unsigned long forks;
@@ -179,6 +193,17 @@ static inline void object_free(void *object) {
 static inline bool is_given(PyObject *argument) { return argument && argument != Py_None; }
 
 static inline PyObject *or_none(PyObject *value) { return value ? value : Py_None; }
+
+static inline PyObject *take_exception(void) {
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    if (traceback)
+        PyException_SetTraceback(value, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return value;
+}
 
 /* arguments.c */
 struct signature {
@@ -196,6 +221,7 @@ uint64_t seconds_to_ns(double seconds);
 
 /* memory.c */
 Lease *lease_new(Mapping *mapping, uint8_t *bytes, size_t size);
+bool lease_make_private(Lease *lease);
 
 /* session.c */
 Ticket *ticket_new(Session *session, uint64_t serial);
@@ -218,12 +244,20 @@ bool body_borrow(PyObject *body, struct draft *draft);
 /* put.c: 0, an obstacle, or -1 with an exception. It may set the draft's ticket. */
 int session_put(Session *session, Route *route, struct draft *draft, bool staged);
 PyObject *session_put_run(Session *session, PyObject *args);
+void payload_write(uint8_t *to, const struct draft *draft);
 PyObject *route_key(const struct draft *draft);
 bool arena_is_current(const Session *session, const Route *route);
 
 /* endpoint.c */
 void *look_up(PyObject *dict, PyObject *key, PyObject **last);
 bool key_is(PyObject *key, PyObject *first, PyObject *second, PyObject *third);
+
+/* settle.c */
+void message_set_settlement(Message *message, enum settlement settlement);
+bool message_post_settlement(Message *message, uint8_t kind, uint8_t flags, const void *payload,
+                             size_t size);
+PyObject *session_commit(Session *session, PyObject *args);
+void ticket_unsettle(Ticket *ticket);
 
 /* receipt.c */
 PyObject *receipt_new(PyTypeObject *type, PyObject *connection, PyObject *ticket, PyObject *to);
@@ -237,8 +271,9 @@ PyObject *message_reply(Message *request, PyObject *const *args, Py_ssize_t coun
                         PyObject *keywords);
 
 /* take.c: a Message, or a list with `most` > 0; None; or NULL with an exception */
-PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most);
-void feed_add_demand(Feed *feed, long change);
+PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner);
+PyObject *feed_has_offer(Session *session, Feed *feed);
+void feed_add_demand(Session *session, Feed *feed, long change);
 
 /* message.c */
 Origin *origin_new(const void *bytes, size_t size);

@@ -1,6 +1,8 @@
 /* Loan: a send whose body is written in place, in the arena of its route. */
 #include "glue.h"
 
+#define LEAST_REMAPPED (256 << 10) /* a smaller body is quicker to copy than to remap */
+
 typedef struct {
     PyObject_HEAD
     Endpoint *endpoint;
@@ -47,12 +49,19 @@ static PyObject *loan_memory(Session *session, Route *route, const struct draft 
         return memory;
     }
     Mapping *arena = arena_is_current(session, route) ? (Mapping *)route->arena : NULL;
-    size_t offset = arena ? ipcrt_arena_place(arena->arena, size) : IPCRT_NO_PLACE;
+    if (!arena)
+        Py_RETURN_NONE;
+    size_t page = (size_t)getpagesize();
+    bool aligned = size >= LEAST_REMAPPED && arena->arena->page_size % page == 0;
+    size_t offset = aligned ? ipcrt_arena_place_aligned(arena->arena, size, page)
+                            : ipcrt_arena_place(arena->arena, size);
     if (offset == IPCRT_NO_PLACE)
         Py_RETURN_NONE;
     Lease *lease = lease_new(arena, arena->bytes + offset, draft->shape.body);
     if (!lease)
         ipcrt_arena_hold(arena->arena, offset, -1);
+    else if (aligned)
+        lease->whole_pages = ROUND_UP(size, page);
     return OBJECT(lease);
 }
 
@@ -103,6 +112,16 @@ static void loan_close_view(Loan *self) {
     Py_CLEAR(self->view);
 }
 
+/* An array or a slice that was made on the view may outlive it, and must not alter what is sent. */
+static void loan_cut_off_writers(const struct draft *draft) {
+    Lease *lease = (Lease *)draft->body;
+    const Py_ssize_t drafts_references = 2; /* `body` and `view` */
+    if (!Py_IS_TYPE(lease, glue.Lease) || Py_REFCNT(lease) == drafts_references)
+        return;
+    payload_write(lease->bytes, draft); /* the headers, while the pages are still shared */
+    lease->must_copy = !lease_make_private(lease);
+}
+
 static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count) {
     if (!self->view)
         return PyErr_Format(PyExc_ValueError, "the loan is not open");
@@ -114,6 +133,8 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count) 
         draft_deinit(&draft);
         Py_RETURN_NONE;
     }
+    if (!ipcrt_session_inherited(&((Session *)self->endpoint->connection)->core))
+        loan_cut_off_writers(&draft);
     draft.deadline = self->timeout;
     draft.expires_ns += draft.expires_ns ? monotonic_ns() - self->began_ns : 0;
     self->receipt = endpoint_send_draft(self->endpoint, &draft);

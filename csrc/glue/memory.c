@@ -3,6 +3,10 @@
 
 #include "glue.h"
 
+#ifndef MREMAP_DONTUNMAP
+#define MREMAP_DONTUNMAP 4 /* from <linux/mman.h>; older C libraries lack it */
+#endif
+
 static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
     (void)keywords;
     int fd, writable = 0;
@@ -25,6 +29,8 @@ static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *keywo
 
 static void mapping_dealloc(Mapping *self) {
     munmap(self->bytes, self->size);
+    if (self->copy_on_write)
+        munmap(self->copy_on_write, self->size);
     PyMem_Free(self->arena);
     object_free(self);
 }
@@ -40,6 +46,16 @@ static PyObject *mapping_make_arena(Mapping *self, PyObject *args) {
     Py_RETURN_NONE;
 }
 
+/* It is made ahead of need, to spare a descriptor. Without it, lease_make_private fails. */
+static PyObject *mapping_add_copy_on_write(Mapping *self, PyObject *args) {
+    int fd;
+    if (!PyArg_ParseTuple(args, "i", &fd))
+        return NULL;
+    void *bytes = mmap(NULL, self->size, PROT_NONE, MAP_PRIVATE | MAP_NORESERVE, fd, 0);
+    self->copy_on_write = bytes == MAP_FAILED ? NULL : bytes;
+    Py_RETURN_NONE;
+}
+
 static int mapping_buffer(Mapping *self, Py_buffer *view, int flags) {
     return PyBuffer_FillInfo(view, OBJECT(self), self->bytes, (Py_ssize_t)self->size, 1, flags);
 }
@@ -52,7 +68,10 @@ static PyType_Spec mapping_spec = {
         {Py_bf_getbuffer, mapping_buffer},
         {Py_tp_members, (PyMemberDef[]){MEMBER(Mapping, size, T_PYSSIZET, READONLY), {0}}},
         {Py_tp_methods,
-         (PyMethodDef[]){{"make_arena", METHOD(mapping_make_arena), METH_VARARGS, NULL}, {0}}},
+         (PyMethodDef[]){
+             {"make_arena", METHOD(mapping_make_arena), METH_VARARGS, NULL},
+             {"add_copy_on_write", METHOD(mapping_add_copy_on_write), METH_VARARGS, NULL},
+             {0}}},
         {0}}};
 
 Lease *lease_new(Mapping *mapping, uint8_t *bytes, size_t size) {
@@ -64,11 +83,34 @@ Lease *lease_new(Mapping *mapping, uint8_t *bytes, size_t size) {
     self->size = size;
     self->session = NULL;
     self->forks = glue.forks;
+    self->whole_pages = 0;
+    self->parked = NULL;
+    self->must_copy = false;
     return self;
 }
 
+/* Moves page tables, to anywhere if `to` is NULL. With MREMAP_DONTUNMAP, `from` stays mapped. */
+static void *pages_move(void *from, void *to, size_t size, int flags) {
+    void *moved = mremap(from, size, size, MREMAP_MAYMOVE | (to ? MREMAP_FIXED : 0) | flags, to);
+    return moved == MAP_FAILED ? NULL : moved;
+}
+
+/* From now on, what this process writes there is seen by nobody else; it reads as before. The
+ * shared pages are parked, to come back without a fault each. It fails before Linux 5.13. */
+bool lease_make_private(Lease *self) {
+    Mapping *mapping = self->mapping;
+    size_t size = self->whole_pages;
+    if (!size || !mapping->copy_on_write ||
+        mprotect(mapping->copy_on_write, mapping->size, PROT_READ | PROT_WRITE) < 0)
+        return false;
+    uint8_t *private = mapping->copy_on_write + (self->bytes - mapping->bytes);
+    return (self->parked = pages_move(self->bytes, NULL, size, MREMAP_DONTUNMAP)) &&
+           pages_move(private, self->bytes, size, MREMAP_DONTUNMAP);
+}
+
 static void lease_dealloc(Lease *self) {
-    if (self->mapping->arena)
+    bool reusable = !self->parked || pages_move(self->parked, self->bytes, self->whole_pages, 0);
+    if (self->mapping->arena && reusable)
         ipcrt_arena_hold(self->mapping->arena, (size_t)(self->bytes - self->mapping->bytes), -1);
     if (self->session) {
         session_release(self->session, self->loan, self->forks != glue.forks);

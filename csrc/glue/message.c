@@ -9,6 +9,9 @@ Origin *origin_new(const void *bytes, size_t size) {
     self->decoded = NULL;
     if (!(self->encoded = PyBytes_FromStringAndSize(bytes, (Py_ssize_t)size)))
         Py_CLEAR(self);
+    else
+        self->is_request =
+            *ipcrt_origin_field(PyBytes_AS_STRING(self->encoded), size, IPCRT_REPLY_TO_FIELD);
     return self;
 }
 
@@ -43,7 +46,7 @@ Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *
         return NULL;
     self->origin = (Origin *)Py_NewRef(origin);
     self->session = (Session *)Py_NewRef(session);
-    self->tail = self->headers = NULL;
+    self->tail = self->headers = self->owner = NULL;
     self->shape = offer->shape;
     self->serial = offer->serial;
     self->created_ns = offer->created_ns;
@@ -77,6 +80,7 @@ static void message_dealloc(Message *self) {
     Py_XDECREF(self->headers);
     Py_DECREF(self->origin);
     Py_DECREF(self->session);
+    Py_XDECREF(self->owner);
     PyTypeObject *type = Py_TYPE(self);
     if (spare_messages.count < COUNT_OF(spare_messages.at))
         spare_messages.at[spare_messages.count++] = self;
@@ -170,15 +174,10 @@ PyObject *message_origin_field(Message *self, void *field) {
 static PyObject *message_ack(Message *self, PyObject *Py_UNUSED(unused)) {
     if (self->settlement == FINAL)
         Py_RETURN_NONE;
-    struct ipcrt_session *core = &self->session->core;
-    if (UNLIKELY(self->settlement != UNSETTLED || !ipcrt_session_usable(core) ||
-                 ipcrt_session_note(core, IPCRT_ACK, 0, self->handle, NULL, 0) == NEVER))
-        return PyObject_CallMethod(OBJECT(self), "_settle", "iy", IPCRT_ACK, "");
-    ipcrt_session_publish(core);
-    self->settlement = SETTLED;
-    self->session->unacked--;
-    self->session->settled++;
-    Py_RETURN_NONE;
+    if (LIKELY(self->settlement == UNSETTLED &&
+               message_post_settlement(self, IPCRT_ACK, 0, NULL, 0)))
+        Py_RETURN_NONE;
+    return PyObject_CallMethod(OBJECT(self), "_settle", "iy", IPCRT_ACK, "");
 }
 
 static PyObject *message_enter(PyObject *self, PyObject *Py_UNUSED(unused)) {
@@ -197,21 +196,23 @@ static PyObject *message_exit(Message *self, PyObject *const *args, Py_ssize_t c
 #define COMPUTED(name) {#name, (getter)message_##name, NULL, NULL, NULL}
 #define PRIVATE(name, field, code, flags) {name, code, offsetof(Message, field), flags, NULL}
 
-static PyGetSetDef message_getters[] = {COMPUTED(view),
-                                        COMPUTED(persistent),
-                                        COMPUTED(created),
-                                        COMPUTED(expires),
-                                        COMPUTED(headers),
-                                        COMPUTED(_all_headers),
-                                        COMPUTED(correlation_id),
-                                        FIELD("sender", SENDER_FIELD),
-                                        FIELD("to", TO_FIELD),
-                                        FIELD("type", TYPE_FIELD),
-                                        FIELD("path", PATH_FIELD),
-                                        FIELD("topic", TOPIC_FIELD),
-                                        FIELD("_id_prefix", PREFIX_FIELD),
-                                        FIELD("_reply_to", REPLY_TO_FIELD),
-                                        {0}};
+static PyGetSetDef message_getters[] = {
+    COMPUTED(view),
+    COMPUTED(persistent),
+    COMPUTED(created),
+    COMPUTED(expires),
+    COMPUTED(headers),
+    COMPUTED(_all_headers),
+    COMPUTED(correlation_id),
+    FIELD("sender", SENDER_FIELD),
+    FIELD("to", TO_FIELD),
+    FIELD("type", TYPE_FIELD),
+    FIELD("path", PATH_FIELD),
+    FIELD("topic", TOPIC_FIELD),
+    FIELD("_id_prefix", PREFIX_FIELD),
+    FIELD("_reply_to", REPLY_TO_FIELD),
+    {"_settlement", (getter)message_get_settlement, (setter)message_assign_settlement, NULL, NULL},
+    {0}};
 
 static PyMemberDef message_members[] = {MEMBER(Message, body, T_OBJECT_EX, READONLY),
                                         MEMBER(Message, priority, T_UBYTE, READONLY),
@@ -223,7 +224,6 @@ static PyMemberDef message_members[] = {MEMBER(Message, body, T_OBJECT_EX, READO
                                         PRIVATE("_died_ns", expires_ns, T_ULONGLONG, READONLY),
                                         PRIVATE("_content", shape.content, T_UBYTE, READONLY),
                                         PRIVATE("_session", session, T_OBJECT, READONLY),
-                                        PRIVATE("_settlement", settlement, T_UBYTE, 0),
                                         {0}};
 
 static PyMethodDef message_methods[] = {
@@ -232,6 +232,8 @@ static PyMethodDef message_methods[] = {
      "reply($self, body, *, type=None, headers=None, priority=4, ttl=None, timeout=None)\n--\n\n"
      "Answer a request. It does not raise because the asker has gone."},
     {"_reply_now", METHOD(message_reply_now), METH_FASTCALL | METH_KEYWORDS, NULL},
+    {"_post", METHOD(message_post_method), METH_VARARGS, NULL},
+    {"_change_settlement", METHOD(message_change_settlement), METH_VARARGS, NULL},
     {"__enter__", METHOD(message_enter), METH_NOARGS, NULL},
     {"__exit__", METHOD(message_exit), METH_FASTCALL, NULL},
     {0}};

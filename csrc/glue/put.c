@@ -52,7 +52,7 @@ PyObject *route_key(const struct draft *draft) {
     return PyTuple_Pack(3, draft->to, or_none(draft->type), or_none(draft_variant(draft)));
 }
 
-static inline void payload_write(uint8_t *to, const struct draft *draft) {
+inline void payload_write(uint8_t *to, const struct draft *draft) {
     if (to != draft->view.buf)
         memcpy(to, draft->view.buf, draft->shape.body);
     to += draft->shape.body;
@@ -93,8 +93,8 @@ static bool place_find(const Session *session, Route *route, size_t size, struct
 static bool place_of_loan(const Session *session, const Route *route, const struct draft *draft,
                           struct place *place) {
     const Lease *lease = (Lease *)draft->body;
-    if (!Py_IS_TYPE(draft->body, glue.Lease) || OBJECT(lease->mapping) != route->arena ||
-        !arena_is_current(session, route))
+    if (!Py_IS_TYPE(draft->body, glue.Lease) || lease->must_copy ||
+        OBJECT(lease->mapping) != route->arena || !arena_is_current(session, route))
         return false;
     *place = (struct place){lease->mapping, (size_t)(lease->bytes - lease->mapping->bytes)};
     ipcrt_arena_hold(place->arena->arena, place->offset, 1);
@@ -130,7 +130,8 @@ static inline uint64_t record_append(Session *session, Route *route, const struc
         .block = (uint32_t)(place.offset / IPCRT_BLOCK_UNIT),
         .arena = place.arena ? place.arena->arena->slot : 0,
         .priority = draft->priority,
-        .by_default = draft->persistent < 0};
+        .by_default = draft->persistent < 0,
+        .ttl_from_timeout = draft->lives_until_deadline};
     if (flags & IPCRT_KEYED)
         memcpy(send + 1, PyBytes_AS_STRING(draft->key), IPCRT_KEY_BYTES);
     if (!place.arena)
@@ -158,26 +159,47 @@ COLD static PyObject *ticket_for(Session *session, Route *route, uint64_t serial
     return OBJECT(ticket);
 }
 
-/* Publishes what was appended, and returns whether credit has given it its place. `size` is what
- * was copied for each message. */
-static inline bool run_publish(Session *session, Route *route, uint8_t flags, size_t count,
-                               size_t size) {
+/* Publishes what was appended, and returns whether credit has given it its place. */
+static inline bool run_publish(Session *session, Route *route, uint8_t flags) {
     session->core.urgent_until = session->core.out.head;
     ipcrt_session_publish(&session->core);
     bool held = flags & IPCRT_CREDITED && ipcrt_outlet_held(&session->core, &route->outlet);
     if (held && !(flags & IPCRT_PERSISTENT))
         session->core.at_risk_until = session->core.out.head;
-    if (size > ALWAYS_INLINE)
-        ipcrt_session_pace(&session->core, count, size);
     return held;
+}
+
+/* Unlike a yield, or a wake-up by the dispatcher, a sleep lets the kernel move this thread to the
+ * core that has time for it. Other threads may use the session meanwhile. */
+COLD static void sleep_ns(uint64_t pause_ns) {
+    PyThreadState *thread = PyEval_SaveThread();
+    nanosleep(&(struct timespec){.tv_nsec = (long)pause_ns}, NULL);
+    PyEval_RestoreThread(thread);
+}
+
+/* After sends for which `size` bytes each were copied. An event loop takes its own pauses. */
+static inline void session_pace(Session *session, size_t count, size_t size) {
+    if (size <= ALWAYS_INLINE || LIKELY(!ipcrt_session_count_sends(&session->core, count, size)))
+        return;
+    for (uint64_t pause_ns;
+         session->may_wait && (pause_ns = ipcrt_session_pause_ns(&session->core));)
+        sleep_ns(pause_ns);
+}
+
+/* Before a run: gives the dispatcher a moment to catch up, if FIFOOut is nearly full. */
+static void session_pace_lane(Session *session) {
+    for (int left = 7; left && session->may_wait && ipcrt_session_nearly_full(&session->core);
+         left--)
+        sleep_ns(10 * MICROSECONDS);
 }
 
 static bool needs_ticket(uint8_t flags) {
     return flags & (IPCRT_PERSISTENT | IPCRT_CONFIRM_ARRIVED | IPCRT_CONFIRM_CONSUMED);
 }
 
-/* False if, while other threads ran, the route or its arena was replaced. */
-static bool place_fill(Route *route, struct place place, const struct draft *draft) {
+/* False if, while other threads ran, the route or its arena was replaced, or the session ended. */
+static bool place_fill(Session *session, Route *route, struct place place,
+                       const struct draft *draft) {
     if (draft->shape.body < LONG_COPY || draft->view.buf == place.arena->bytes + place.offset) {
         payload_write(place.arena->bytes + place.offset, draft);
         return true;
@@ -186,7 +208,8 @@ static bool place_fill(Route *route, struct place place, const struct draft *dra
     PyThreadState *thread = PyEval_SaveThread();
     payload_write(place.arena->bytes + place.offset, draft);
     PyEval_RestoreThread(thread);
-    bool current = route->arena == OBJECT(place.arena) && !route->retired;
+    bool current = route->arena == OBJECT(place.arena) && !route->retired &&
+                   ipcrt_session_usable(&session->core);
     if (!current)
         place_give_up(place);
     Py_DECREF(place.arena);
@@ -201,12 +224,14 @@ int session_put(Session *session, Route *route, struct draft *draft, bool staged
     if (UNLIKELY(draft->key) &&
         (!PyBytes_Check(draft->key) || PyBytes_GET_SIZE(draft->key) != IPCRT_KEY_BYTES))
         return PyErr_Format(PyExc_TypeError, "the key has not been digested"), -1;
+    if (UNLIKELY(!ipcrt_session_usable(core))) /* first, since an inherited arena is the parent's */
+        return NO_ROOM;
     if (UNLIKELY(route->retired))
         return NO_ROUTE;
     if (!(UNLIKELY(draft->purpose == LOAN) && place_of_loan(session, route, draft, &place)) &&
         UNLIKELY(!place_find(session, route, size, &place)))
         return NO_ARENA;
-    if (place.arena && !place_fill(route, place, draft))
+    if (place.arena && !place_fill(session, route, place, draft))
         return NO_ROUTE;
 
     uint8_t flags = draft->flags | (is_persistent(route, draft) ? IPCRT_PERSISTENT : 0) |
@@ -216,17 +241,21 @@ int session_put(Session *session, Route *route, struct draft *draft, bool staged
         (!place.arena || arena_is_current(session, route)) &&
         ipcrt_outlet_claim(core, &route->outlet, size))
         flags |= IPCRT_CREDITED;
-    bool may_go = !session->closing && ipcrt_session_usable(core) &&
-                  (flags & IPCRT_CREDITED || session->asking < IPCRT_MAX_PARCELS / 2);
+    bool may_go =
+        !session->closing && (flags & IPCRT_CREDITED || session->asking < IPCRT_MAX_PARCELS / 2);
     uint64_t serial = may_go ? record_append(session, route, draft, place, flags) : NEVER;
     if (UNLIKELY(serial == NEVER)) {
         place_give_up(place);
         return NO_ROOM;
     }
-    bool held = run_publish(session, route, flags, 1, draft->purpose == LOAN ? 0 : size);
-    if (LIKELY(staged ? !draft->flags : held && !needs_ticket(flags)))
-        return 0;
-    return (draft->ticket = ticket_for(session, route, serial, flags, held)) ? 0 : -1;
+    bool held = run_publish(session, route, flags);
+    draft->published = true;
+    if (UNLIKELY(staged ? draft->flags : !held || needs_ticket(flags)) &&
+        !(draft->ticket = ticket_for(session, route, serial, flags, held)))
+        return -1;
+    if (!staged && draft->purpose != LOAN)
+        session_pace(session, 1, size);
+    return 0;
 }
 
 /* Appends bodies for as long as they need no conversion and there is credit and room. */
@@ -253,29 +282,31 @@ static Py_ssize_t run_append(Session *session, Route *route, struct draft *draft
     return done;
 }
 
-/* Sends bodies from `start` on, with the draft's options, and returns where it stopped. Tickets go
+/* Sends bodies from the draft's `position` on, with its options, and moves that along. Tickets go
  * to a list. It stops after a run whose credit was recalled: each of those has a ticket. */
 HOT PyObject *session_put_run(Session *session, PyObject *args) {
     Route *route;
     Draft *options;
     PyObject *bodies, *tickets;
-    Py_ssize_t at;
-    if (!PyArg_ParseTuple(args, "O!O!O!nO!", glue.Route, &route, glue.Draft, &options, &PyList_Type,
-                          &bodies, &at, &PyList_Type, &tickets))
+    if (!PyArg_ParseTuple(args, "O!O!O!O!", glue.Route, &route, glue.Draft, &options, &PyList_Type,
+                          &bodies, &PyList_Type, &tickets))
         return NULL;
     struct draft draft = options->draft;
     uint8_t flags =
         draft.flags | IPCRT_CREDITED | (is_persistent(route, &draft) ? IPCRT_PERSISTENT : 0);
     uint64_t serials[RUN_BYTES / sizeof(struct ipcrt_send)];
-    bool held = !session->closing && !route->asking && !route->retired && !draft.key && at >= 0;
-    while (held && at < PyList_GET_SIZE(bodies) && ipcrt_session_usable(&session->core)) {
-        ipcrt_session_pace_lane(&session->core);
-        Py_ssize_t count = run_append(session, route, &draft, &PyList_GET_ITEM(bodies, at),
-                                      PyList_GET_SIZE(bodies) - at, flags, serials);
+    for (bool held = !draft.key; held;) {
+        session_pace_lane(session);
+        Py_ssize_t at = options->position, left = PyList_GET_SIZE(bodies) - at;
+        if (at < 0 || left <= 0 || session->closing || route->asking || route->retired ||
+            !ipcrt_session_usable(&session->core))
+            break;
+        Py_ssize_t count =
+            run_append(session, route, &draft, &PyList_GET_ITEM(bodies, at), left, flags, serials);
         if (!count)
             break;
-        held = run_publish(session, route, flags, (size_t)count, ipcrt_shape_size(draft.shape));
-        at += count;
+        held = run_publish(session, route, flags);
+        options->position += count;
         for (Py_ssize_t i = 0; (!held || needs_ticket(flags)) && i < count; i++) {
             PyObject *ticket = ticket_for(session, route, serials[i], flags, held);
             int added = ticket ? PyList_Append(tickets, ticket) : -1;
@@ -283,6 +314,8 @@ HOT PyObject *session_put_run(Session *session, PyObject *args) {
             if (added < 0)
                 return NULL;
         }
+        session_pace(session, (size_t)count, ipcrt_shape_size(draft.shape));
+        held &= options->position < PyList_GET_SIZE(bodies);
     }
-    return PyLong_FromSsize_t(at);
+    Py_RETURN_NONE;
 }

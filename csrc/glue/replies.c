@@ -32,7 +32,7 @@ static void session_hear_reply(Session *session, Message *reply) {
 bool session_take_replies(Session *session) {
     Feed *feed = (Feed *)session->replies;
     PyObject *reply;
-    while (is_given(reply = feed_take(session, feed, 0))) {
+    while (is_given(reply = feed_take(session, feed, 0, NULL))) {
         session_hear_reply(session, (Message *)reply);
         Py_DECREF(reply);
     }

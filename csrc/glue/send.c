@@ -33,17 +33,6 @@ static int send_await(Session *session, Route *route, struct draft *draft, int o
     }
 }
 
-static PyObject *take_exception(void) {
-    PyObject *type, *value, *traceback;
-    PyErr_Fetch(&type, &value, &traceback);
-    PyErr_NormalizeException(&type, &value, &traceback);
-    if (traceback)
-        PyException_SetTraceback(value, traceback);
-    Py_XDECREF(type);
-    Py_XDECREF(traceback);
-    return value;
-}
-
 COLD static PyObject *send_in_python(Endpoint *self, Session *session, struct draft *draft,
                                      bool failed) {
     PyObject *error = failed ? take_exception() : Py_NewRef(Py_None);

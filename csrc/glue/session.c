@@ -21,6 +21,7 @@ static void ticket_dealloc(Ticket *self) {
     Py_XDECREF(self->route);
     Py_XDECREF(self->waiter);
     Py_XDECREF(self->reply);
+    Py_XDECREF(self->acks);
     object_free(self);
 }
 
@@ -32,6 +33,7 @@ static PyType_Spec ticket_spec = {
                                                     MEMBER(Ticket, detail, T_UINT, READONLY),
                                                     MEMBER(Ticket, fate, T_USHORT, READONLY),
                                                     MEMBER(Ticket, placed, T_BOOL, READONLY),
+                                                    MEMBER(Ticket, at_risk, T_BOOL, READONLY),
                                                     MEMBER(Ticket, route, T_OBJECT, READONLY),
                                                     MEMBER(Ticket, reply, T_OBJECT, READONLY),
                                                     MEMBER(Ticket, wants_receipt, T_BOOL, 0),
@@ -49,6 +51,8 @@ static void ticket_hear(Session *session, Ticket *ticket, const struct ipcrt_eve
     ticket->placed |= event->code == IPCRT_PLACED || event->code == IPCRT_DONE;
     ticket->verdict = event->code == IPCRT_PLACED ? IPCRT_PENDING : event->code;
     ticket->detail = event->detail;
+    if (ticket->acks && ticket->verdict > IPCRT_DONE)
+        ticket_unsettle(ticket);
     if (ticket->asking) {
         ticket->asking = false;
         ticket->route->asking--;
@@ -104,7 +108,7 @@ void session_release(Session *self, uint32_t loan, bool pin) {
 }
 
 bool session_pump(Session *self) {
-    if (UNLIKELY(self->inherited))
+    if (UNLIKELY(ipcrt_session_inherited(&self->core)))
         return true;
     bool usable = ipcrt_session_usable(&self->core);
     bool must_fetch = is_given(self->replies) && session_take_replies(self);
@@ -190,14 +194,12 @@ static void session_dealloc(Session *self) {
     object_free(self);
 }
 
-static PyObject *session_end(Session *self, PyObject *inherited) {
+static PyObject *session_end(Session *self, PyObject *Py_UNUSED(unused)) {
     STORE(self->core.ended, 1);
-    if (inherited == Py_True) {
-        self->inherited = true;
+    if (ipcrt_session_inherited(&self->core))
         self->sleepers = 0; /* they are the parent's threads */
-    } else {
+    else
         shutdown(self->core.bell, SHUT_RDWR);
-    }
     session_let_go(self);
     Py_RETURN_NONE;
 }
@@ -223,6 +225,7 @@ static PyObject *session_post(Session *self, PyObject *args) {
     PyObject *result = with_ticket ? OBJECT(ticket_new(self, serial)) : Py_NewRef(Py_True);
     if (with_ticket)
         self->core.urgent_until = self->core.out.head;
+    self->stagings += kind == IPCRT_UNSTAGE;
     if (result)
         ipcrt_session_publish(&self->core);
     else
@@ -243,8 +246,14 @@ static PyObject *session_put_method(Session *self, PyObject *args) {
 static PyObject *session_take_method(Session *self, PyObject *args) {
     Feed *feed;
     Py_ssize_t most;
-    return PyArg_ParseTuple(args, "O!n", glue.Feed, &feed, &most) ? feed_take(self, feed, most)
-                                                                  : NULL;
+    return PyArg_ParseTuple(args, "O!n", glue.Feed, &feed, &most)
+               ? feed_take(self, feed, most, NULL)
+               : NULL;
+}
+
+static PyObject *session_has_offer(Session *self, PyObject *args) {
+    Feed *feed;
+    return PyArg_ParseTuple(args, "O!", glue.Feed, &feed) ? feed_has_offer(self, feed) : NULL;
 }
 
 static PyObject *session_wait_method(Session *self, PyObject *args) {
@@ -271,7 +280,7 @@ static PyObject *session_woken(Session *self, PyObject *Py_UNUSED(unused)) {
 
 /* An event loop that watches the bell counts as a sleeper, for as long as it does. */
 static PyObject *session_hold_bell(Session *self, PyObject *hold) {
-    if (!self->inherited)
+    if (!ipcrt_session_inherited(&self->core))
         self->sleepers += hold == Py_True ? 1u : -1u;
     session_let_go(self);
     Py_RETURN_NONE;
@@ -292,6 +301,14 @@ static PyObject *session_give_way_method(Session *self, PyObject *Py_UNUSED(unus
     Py_RETURN_TRUE;
 }
 
+static PyObject *session_should_pause(Session *self, PyObject *Py_UNUSED(unused)) {
+    return PyBool_FromLong(ipcrt_session_pause_ns(&self->core) != 0);
+}
+
+static PyObject *session_inherited(Session *self, void *Py_UNUSED(unused)) {
+    return PyBool_FromLong(ipcrt_session_inherited(&self->core));
+}
+
 static PyObject *session_control_count(Session *self, void *Py_UNUSED(unused)) {
     return PyLong_FromUnsignedLong(ACQUIRE(self->core.lanes->control_count));
 }
@@ -309,7 +326,10 @@ static PyObject *session_at_risk(Session *self, void *Py_UNUSED(unused)) {
 }
 
 static PyMethodDef session_methods[] = {
-    {"end", METHOD(session_end), METH_O, NULL},
+    {"end", METHOD(session_end), METH_NOARGS, NULL},
+    {"commit", METHOD(session_commit), METH_VARARGS, NULL},
+    {"has_offer", METHOD(session_has_offer), METH_VARARGS, NULL},
+    {"should_pause", METHOD(session_should_pause), METH_NOARGS, NULL},
     {"post", METHOD(session_post), METH_VARARGS, NULL},
     {"put", METHOD(session_put_method), METH_VARARGS, NULL},
     {"put_run", METHOD(session_put_run), METH_VARARGS, NULL},
@@ -333,19 +353,20 @@ static PyMemberDef session_members[] = {
     MEMBER(Session, endpoint, T_OBJECT, 0),
     MEMBER(Session, reply_later, T_OBJECT, 0),
     MEMBER(Session, late_replies, T_LONG, 0),
-    MEMBER(Session, unacked, T_LONG, 0),
+    MEMBER(Session, unacked, T_LONG, READONLY),
     MEMBER(Session, settled, T_LONG, 0),
     MEMBER(Session, unacked_mark, T_LONG, 0),
     MEMBER(Session, asking, T_UINT, READONLY),
     MEMBER(Session, control_seen, T_UINT, 0),
     MEMBER(Session, closing, T_BOOL, 0),
-    MEMBER(Session, inherited, T_BOOL, READONLY),
+    MEMBER(Session, stagings, T_ULONG, READONLY),
     {"bell", T_INT, offsetof(Session, core.bell), READONLY, NULL},
     {0}};
 
 static PyGetSetDef session_getters[] = {
     {"signal", (getter)session_signal, NULL, NULL, NULL},
     {"control_count", (getter)session_control_count, NULL, NULL, NULL},
+    {"inherited", (getter)session_inherited, NULL, NULL, NULL},
     {"usable", (getter)session_usable, NULL, NULL, NULL},
     {"at_risk", (getter)session_at_risk, NULL, NULL, NULL},
     {0}};

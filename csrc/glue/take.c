@@ -27,13 +27,16 @@ static void feed_dealloc(Feed *self) {
     object_free(self);
 }
 
-void feed_add_demand(Feed *self, long change) {
+/* A retired feed's slot may be another's by now, and an inherited one is the parent's. */
+void feed_add_demand(Session *session, Feed *self, long change) {
     self->demand += (unsigned)change;
-    STORE(self->inlet.state->demand, self->demand);
+    if (!self->retired && !ipcrt_session_inherited(&session->core))
+        STORE(self->inlet.state->demand, self->demand);
 }
 
 static PyObject *feed_add_demand_method(Feed *self, PyObject *change) {
-    feed_add_demand(self, PyLong_AsLong(change));
+    self->demand += (unsigned)PyLong_AsLong(change);
+    STORE(self->inlet.state->demand, self->demand);
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }
 
@@ -71,6 +74,7 @@ static PyType_Spec feed_spec = {
         {Py_tp_members, (PyMemberDef[]){MEMBER(Feed, slot, T_USHORT, READONLY),
                                         MEMBER(Feed, generation, T_USHORT, 0),
                                         MEMBER(Feed, users, T_UINT, 0),
+                                        MEMBER(Feed, in_hand, T_LONGLONG, 0),
                                         MEMBER(Feed, retired, T_BOOL, 0),
                                         MEMBER(Feed, key, T_OBJECT, 0),
                                         MEMBER(Feed, missing, T_OBJECT, 0),
@@ -168,19 +172,43 @@ static inline Py_ssize_t feed_read(Session *session, Feed *feed, Message **messa
     return count;
 }
 
-static inline void message_own(Session *session, Message *message) {
+COLD static void session_forget_mapping(Session *session, Mapping *mapping) {
+    PyObject *number, *each;
+    for (Py_ssize_t at = 0; PyDict_Next(session->mappings, &at, &number, &each);) {
+        if (each == OBJECT(mapping)) {
+            PyDict_DelItem(session->mappings, number);
+            return;
+        }
+    }
+}
+
+static inline void message_own(Session *session, Message *message, Endpoint *owner) {
+    if (message->flags & IPCRT_NEEDS_ACK || message->origin->is_request)
+        message->owner = Py_XNewRef(owner);
     if (LIKELY(!(message->flags & (IPCRT_NEEDS_ACK | IPCRT_LENT))))
         return;
-    if (message->flags & IPCRT_NEEDS_ACK) {
-        message->settlement = UNSETTLED;
-        session->unacked++;
+    if (message->flags & IPCRT_NEEDS_ACK)
+        message_set_settlement(message, UNSETTLED);
+    if (message->flags & IPCRT_LENT) {
+        Lease *lease = (Lease *)message->body;
+        lease->session = (Session *)Py_NewRef(session);
+        if (UNLIKELY(lease->mapping->size > LARGEST_SHARED_ARENA))
+            session_forget_mapping(session, lease->mapping);
     }
-    if (message->flags & IPCRT_LENT)
-        ((Lease *)message->body)->session = (Session *)Py_NewRef(session);
+}
+
+/* Whether a take would get a message. If its payload must be fetched first, this sets `missing`. */
+PyObject *feed_has_offer(Session *session, Feed *feed) {
+    Message *message = NULL;
+    uint64_t end;
+    bool offered = !feed->retired && ipcrt_session_usable(&session->core) &&
+                   ipcrt_inlet_begin(&feed->inlet) && feed_read(session, feed, &message, 1, &end);
+    Py_XDECREF(message);
+    return PyErr_Occurred() ? NULL : PyBool_FromLong(offered);
 }
 
 static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **messages,
-                                        Py_ssize_t most) {
+                                        Py_ssize_t most, Endpoint *owner) {
     while (!feed->retired && ipcrt_session_usable(&session->core) &&
            ipcrt_inlet_begin(&feed->inlet)) {
         uint64_t end = 0;
@@ -194,7 +222,8 @@ static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **
             return 0;
         if (LIKELY(ipcrt_inlet_take(&session->core, &feed->inlet, end))) {
             for (Py_ssize_t i = 0; i < count; i++)
-                message_own(session, messages[i]);
+                message_own(session, messages[i], owner);
+            feed->in_hand += count;
             Py_CLEAR(feed->fetched);
             return count;
         }
@@ -204,12 +233,12 @@ static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **
     return 0;
 }
 
-static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most) {
+static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner) {
     PyObject *list = PyList_New(LESSER(most, IPCRT_MAX_BATCH));
     if (!list)
         return NULL;
     Message **messages = (Message **)&PyList_GET_ITEM(list, 0);
-    Py_ssize_t count = feed_take_into(session, feed, messages, PyList_GET_SIZE(list));
+    Py_ssize_t count = feed_take_into(session, feed, messages, PyList_GET_SIZE(list), owner);
     Py_SET_SIZE(list, GREATER(count, 0));
     if (count > 0)
         return list;
@@ -217,10 +246,10 @@ static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most) {
     return count ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most) {
+PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner) {
     if (most > 0)
-        return feed_take_list(session, feed, most);
+        return feed_take_list(session, feed, most, owner);
     Message *message;
-    Py_ssize_t count = feed_take_into(session, feed, &message, 1);
+    Py_ssize_t count = feed_take_into(session, feed, &message, 1, owner);
     return count > 0 ? OBJECT(message) : count ? NULL : Py_NewRef(Py_None);
 }

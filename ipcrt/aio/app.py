@@ -14,6 +14,7 @@ from ipcrt.aio.endpoint import AsyncEndpoint, reply
 from ipcrt.aio.parts import Loan, Receipt, Transaction
 from ipcrt.client import queues, receiving, sending, subscriptions
 from ipcrt.client.app import BaseApp, close_when_forgotten, is_failure, new_lifeline
+from ipcrt.client.exclusion import Exclusion
 from ipcrt.client.lifeline import Lifeline
 from ipcrt.control import QueueInfo
 from ipcrt.errors import Closed, MessagesLost, Timeout
@@ -41,9 +42,13 @@ async def connect_as_runtime(home: Home, name: str) -> "App":
 
 async def _open(lifeline: Lifeline) -> "App":
     app = App(lifeline)
-    await drive(lifeline.open(app._endpoint))
-    close_when_forgotten(app, lifeline)
-    return app
+    try:
+        await drive(lifeline.open(app._endpoint))
+        close_when_forgotten(app._endpoint, lifeline)
+        return app
+    except BaseException:
+        lifeline.abandon()
+        raise
 
 
 class Connecting(Coroutine[Any, Any, "App"]):
@@ -78,7 +83,8 @@ class App(BaseApp):
     def __init__(self, lifeline: Lifeline) -> None:
         self._lifeline = lifeline
         self._endpoint: Any = AsyncEndpoint(lifeline)
-        self._turns, self._errands = Turns(), Errands()
+        self._turns, self._errands = Turns(lifeline), Errands()
+        lifeline.staging = Exclusion(object)  # Each commit is a caller of its own.
         lifeline.see_through = self._errands.start
         lifeline.reply_later = partial(reply, self._turns)
 
@@ -156,14 +162,14 @@ class App(BaseApp):
         """Take the next matching message. If it is cancelled, it has taken nothing."""
         if monotonic() > self._turns.due:
             await self._turns.give_way()
-        taken: Message = self._endpoint.recv(queue, **options)
-        return await taken if isinstance(taken, CoroutineType) else taken
+        receiver = self._endpoint._receiver(queue, **options)
+        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
 
     async def recv_many(self, queue: receiving.Queues = None, **options: Any) -> list[Message]:
         """Wait for one matching message, and take those that are there."""
         await self._turns.give_way_if_due()
-        taken: list[Message] = self._endpoint.recv_many(queue, **options)
-        return await taken if isinstance(taken, CoroutineType) else taken
+        receiver = self._endpoint._batch_receiver(queue, **options)
+        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
 
     def messages(self, queue: receiving.Queues = None, **options: Any) -> AsyncIterator[Message]:
         """Iterate until the app closes, or `timeout` passes with no message."""

@@ -10,6 +10,7 @@ from typing import Any
 from ipcrt._glue import Session, Ticket
 from ipcrt.aio.lingering import Lingering
 from ipcrt.aio.watcher import Waiter, Watcher
+from ipcrt.client.lifeline import Lifeline
 from ipcrt.client.operation import FOREVER, Operation, T
 
 _SLICE_SECONDS = 0.0005
@@ -18,6 +19,15 @@ _SLICE_SECONDS = 0.0005
 async def drive(operation: Operation[T], lingering: Lingering | None = None) -> T:
     """Run an operation in this task, with `lingering` if it may well be answered at once."""
     waiter = Waiter()
+    try:
+        return await _step_through(operation, waiter, lingering)
+    except BaseException as error:
+        waiter.recover_from(error)
+        operation.close()  # The exception may have come between its steps.
+        raise
+
+
+async def _step_through(operation: Operation[T], waiter: Waiter, lingering: Lingering | None) -> T:
     try:
         source, seen, deadline, subject = next(operation)
         while True:
@@ -32,6 +42,7 @@ async def drive(operation: Operation[T], lingering: Lingering | None = None) -> 
                 else:
                     await _pause(waiter, source, seen, deadline, subject)
             except BaseException as interruption:
+                waiter.recover_from(interruption)
                 source, seen, deadline, subject = operation.throw(interruption)
             else:
                 source, seen, deadline, subject = next(operation)
@@ -56,17 +67,17 @@ async def _pause(
     waiter.future = loop.create_future()
     if isinstance(source, Session):
         Watcher.of(source, loop).add(waiter, seen, subject)
-    elif source:
-        loop.add_reader(source.fileno(), waiter.wake)
-    timer = loop.call_later(deadline - monotonic(), waiter.wake) if deadline < FOREVER else None
+    timer = waiter.wake_after(deadline - monotonic()) if deadline < FOREVER else None
     try:
+        if isinstance(source, socket.socket):
+            loop.add_reader(source.fileno(), waiter.wake)
         await waiter.future
     finally:
+        if isinstance(source, socket.socket):
+            loop.remove_reader(source.fileno())
         waiter.resume()
         if timer:
             timer.cancel()
-        if isinstance(source, socket.socket):
-            loop.remove_reader(source.fileno())
 
 
 class Errands:
@@ -99,14 +110,19 @@ class Turns:
     A call that finds the time past `due` awaits `give_way` before it does anything.
     """
 
-    __slots__ = ("_gave_way", "_sharers", "_turned", "due")
+    __slots__ = ("_gave_way", "_lifeline", "_sharers", "_turned", "due")
 
-    def __init__(self) -> None:
+    def __init__(self, lifeline: Lifeline) -> None:
+        self._lifeline = lifeline
         self.due = 0.0
         self._turned = True  # whether the loop has gone round since a slice last began
         self._gave_way, self._sharers = 0, 1
 
     async def give_way(self) -> None:
+        line = self._lifeline.line
+        while line.should_pause():  # for a quick reader to catch up; a timer would take too long
+            line.give_way()
+            await asyncio.sleep(0)
         if not self._turned:
             self._gave_way += 1
             await asyncio.sleep(0)

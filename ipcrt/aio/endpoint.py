@@ -6,14 +6,13 @@ from time import monotonic
 from typing import Any
 
 from ipcrt._core import lib
-from ipcrt._glue import Draft, Endpoint, Feed, Loan, Message
+from ipcrt._glue import Demand, Draft, Endpoint, Feed, Loan, Message, Receiver
 from ipcrt.aio.driver import Turns, drive
 from ipcrt.aio.lingering import Lingering
 from ipcrt.aio.parts import Receipt
 from ipcrt.client import receiving, sending
 from ipcrt.client.app import finish_send
 from ipcrt.client.lifeline import Lifeline, Line
-from ipcrt.client.selector import Selectors
 
 _WANT: int = lib.IPCRT_WANT
 
@@ -30,47 +29,40 @@ class AsyncEndpoint(Endpoint):
     def _finish_loan(self, loan: Loan) -> Awaitable[memoryview]:
         return drive(sending.lend(self._lifeline, loan))
 
-    def _finish_recv(
-        self, queue: receiving.Queues, selectors: Selectors, most: int, deadline: float
-    ) -> Awaitable[Any]:
-        return drive(receiving.recv(self._lifeline, queue, selectors, most, deadline))
+    async def finish_recv(self, receiver: Receiver) -> Any:
+        if receiver.feed:
+            await self._linger(receiver, receiver.feed)
+        while True:
+            try:
+                return receiver.result_or_raise
+            except StopIteration:  # `suppress` would run Python code with the message in hand.
+                pass
+            await drive(receiving.await_offer(self._lifeline, receiver))
 
-    async def _await_feed(
-        self,
-        queue: str | None,
-        selectors: Selectors,
-        most: int,
-        deadline: float,
-        line: Line,
-        feed: Feed,
-    ) -> Any:
-        """A feed's only reader lingers."""
-        if feed in self._lingered_on:
-            feed.users += 1  # That one sees this, and gets in line first.
-            try:
+    async def _linger(self, receiver: Receiver, feed: Feed) -> None:
+        """A feed's only reader looks briefly for an offer, before it gets in line."""
+        line = self._lifeline.line
+        if feed.users and feed in self._lingered_on:
+            with Demand(line) as demand:
+                demand.use(feed.key)  # The task that lingers sees this, and gets in line first.
                 await asyncio.sleep(0)
-            finally:
-                feed.users -= 1
-        elif not feed.users and monotonic() < deadline and self._for_offers.may_pay():
-            mark, wanted = feed.mark, most or 1
-            if (taken := line.take(feed, most)) is not None:
-                return taken
-            self._lingered_on.add(feed)
-            feed.users += 1
-            feed.add_demand(wanted)
-            try:
-                if not feed.retired and not feed.missing and line.post(_WANT, 0, feed.slot):
-                    await self._for_offers.until(
-                        line, lambda: feed.mark != mark or feed.users > 1 or line.pump()
-                    )
-            finally:
-                self._lingered_on.remove(feed)
-                feed.users -= 1
-                if not feed.retired:
-                    feed.add_demand(-wanted)
-            if line.unacked < line.unacked_mark and (taken := line.take(feed, most)) is not None:
-                return taken
-        return await self._finish_recv(queue, selectors, most, deadline)
+        elif not feed.users and monotonic() < receiver.deadline and self._for_offers.may_pay():
+            with Demand(line) as demand:
+                if demand.use(feed.key) is not feed:
+                    return
+                mark = feed.mark
+                self._lingered_on.add(feed)
+                try:
+                    if not line.has_offer(feed) and not feed.missing:
+                        demand.want(receiver.most or 1)
+                        if line.post(_WANT, 0, feed.slot):
+                            await self._for_offers.until(
+                                line, lambda: feed.mark != mark or feed.users > 1 or line.pump()
+                            )
+                finally:
+                    self._lingered_on.discard(feed)
+                if line.unacked < line.unacked_mark:
+                    receiver.found(line, feed)
 
 
 async def reply(turns: Turns, request: Message, body: Any, **options: Any) -> None:

@@ -3,14 +3,39 @@
 A task that waits on a ticket or a call is found through the connection's `finished`. Tasks that
 wait on a feed, or for room, stand in a line. Only the first is woken: it keeps its place until it
 has what it came for, and the next is looked at as it leaves.
+
+An exception from a signal handler may leave these records half changed. The watcher is then
+stopped, which wakes every task, and they wait again with a new one.
 """
 
 import asyncio
 from collections import OrderedDict
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from ipcrt._glue import Feed, Ticket, moved
 from ipcrt.client.connection import Call, Connection
+from ipcrt.client.operation import UNINTERRUPTED
+from ipcrt.errors import Error
+
+
+def _steps(step: Callable[[], bool | None], recover: Callable[[], None]) -> Iterator[None]:
+    """Each `next` calls `step`, until that returns nothing true. As a loop's callback it is, unlike
+    a function, inside its `try` from the first instruction, so no exception skips `recover`."""
+
+    def stepping() -> Iterator[None]:
+        try:
+            yield
+            while step():
+                yield
+        except GeneratorExit:
+            pass
+        except BaseException:
+            recover()
+            raise
+
+    next(steps := stepping())
+    return steps
 
 
 class Waiter:
@@ -28,6 +53,9 @@ class Waiter:
         if not self.future.done():
             self.future.set_result(None)
 
+    def wake_after(self, seconds: float) -> asyncio.TimerHandle:
+        return self.future.get_loop().call_later(seconds, next, _steps(self.wake, self.wake), None)
+
     def resume(self) -> None:
         if self.watcher:
             self.watcher.paused.pop(self, None)
@@ -40,6 +68,11 @@ class Waiter:
         if self.watcher and self.lines:
             self.watcher.step_out(self)
 
+    def recover_from(self, error: BaseException) -> None:
+        expected = asyncio.CancelledError | GeneratorExit | Error
+        if self.watcher and not isinstance(error, expected):
+            self.watcher.stop()
+
 
 class Watcher:
     def __init__(self, connection: Connection, loop: asyncio.AbstractEventLoop) -> None:
@@ -51,6 +84,7 @@ class Watcher:
         self._seen = -1
         self._looking = False  # a look is scheduled
         self._armed = False  # the dispatcher will ring
+        self._looks = _steps(self._look, self.stop)
         self._watching = connection.usable
         if self._watching:
             loop.add_reader(connection.bell, self._hear_bell)
@@ -68,7 +102,8 @@ class Watcher:
             )
         if watcher:
             watcher.stop()
-        connection.watcher = watcher = Watcher(connection, loop)
+        with UNINTERRUPTED:
+            connection.watcher = watcher = Watcher(connection, loop)
         return watcher
 
     def add(self, waiter: Waiter, seen: int, subject: Any) -> None:
@@ -87,9 +122,11 @@ class Watcher:
         else:
             self._stand(waiter, [subject], [seen])
         self._connection.urge()
-        if not self._looking and not self._armed:
+        if not self._watching:
+            waiter.wake()
+        elif not self._looking and not self._armed:
             self._looking = True
-            self._loop.call_soon(self._look)
+            self._loop.call_soon(next, self._looks, None)
 
     def _stand(self, waiter: Waiter, subjects: list[Any], marks: list[int]) -> None:
         if waiter.lines != subjects:
@@ -121,27 +158,33 @@ class Watcher:
             first.wake()
 
     def _hear_bell(self) -> None:
-        self._connection.woken()
-        self._armed = False
-        if not self._looking:
-            self._look()
+        try:
+            self._connection.woken()
+            self._armed = False
+            if not self._looking:
+                self._look()
+        except BaseException:
+            self.stop()
+            raise
 
-    def _look(self) -> None:
+    def _look(self) -> bool:
+        """Return whether it is still watching."""
         connection = self._connection
         self._looking = False
         if not (self._watching and connection.usable):
             self.stop()
-            return
+            return False
         if (seen := connection.signal) != self._seen:
             self._seen = seen
             self._pass_on_news()
         elif not self.paused:
-            return
+            return True
         elif connection.arm(seen):
             self._armed = True
-            return
+            return True
         self._looking = True
-        self._loop.call_soon(self._look)
+        self._loop.call_soon(next, self._looks, None)
+        return True
 
     def _pass_on_news(self) -> None:
         connection = self._connection
@@ -157,16 +200,17 @@ class Watcher:
     def stop(self) -> None:
         """Let go of the bell, and wake everyone to find out why."""
         connection = self._connection
-        if connection.watcher is self:
-            connection.watcher = None
-        if self._loop.is_closed() or connection.inherited:  # Then the loop is the parent's.
+        with UNINTERRUPTED:
+            if connection.watcher is self:
+                connection.watcher = None
             self._lines.clear()
             self._marks.clear()
-        else:
+            if not (self._loop.is_closed() or connection.inherited):  # That loop is the parent's.
+                if self._watching:
+                    self._loop.remove_reader(connection.bell)
+                for waiter in self.paused:
+                    waiter.wake()
             if self._watching:
-                self._loop.remove_reader(connection.bell)
-            for waiter in self.paused:
-                waiter.wake()
-        if self._watching:
-            self._watching = False
-            connection.hold_bell(False)
+                self._watching = False
+                connection.hold_bell(False)
+            self._looks = iter(())  # The generator refers to the watcher, and so to the lanes.

@@ -7,15 +7,15 @@ import warnings
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from typing import Any, Self
 
 from ipcrt import _glue, names, settings
-from ipcrt._glue import Draft, Endpoint, Message, Ticket
+from ipcrt._glue import Draft, Endpoint, Message, Receiver, Ticket
 from ipcrt.client import queues, receiving, requesting, sending, subscriptions
 from ipcrt.client.lifeline import Lifeline, Line
 from ipcrt.client.operation import Operation, T, run
 from ipcrt.client.receipt import Receipt
-from ipcrt.client.selector import Selectors
 from ipcrt.client.transaction import Transaction
 from ipcrt.control import QueueInfo
 from ipcrt.errors import Closed, Error, MessagesLost, Timeout
@@ -34,9 +34,13 @@ def connect(
 ) -> "App":
     """Connect under `name`, or a generated one. The settings are those of the app's own queue."""
     app = App(new_lifeline(name, home, reconnect_timeout, queue_settings))
-    run(app._lifeline.open(app))
-    close_when_forgotten(app, app._lifeline)
-    return app
+    try:
+        run(app._lifeline.open(app))
+        close_when_forgotten(app, app._lifeline)
+        return app
+    except BaseException:
+        app._lifeline.abandon()  # The caller will get no app to close, and may want the name again.
+        raise
 
 
 def new_lifeline(
@@ -54,12 +58,15 @@ def new_lifeline(
     )
 
 
-def close_when_forgotten(app: object, lifeline: Lifeline) -> None:
-    """Also at exit, so that ending without `close` does not count as a death."""
+def close_when_forgotten(app: Endpoint, lifeline: Lifeline) -> None:
+    """Also at exit, so that ending without `close` does not count as a death.
+
+    A message that needs an ack or a reply refers to `app`, and so keeps it open.
+    """
     weakref.finalize(app, _close_forgotten, weakref.ref(app), lifeline)
 
 
-def _close_forgotten(app: "weakref.ref[object]", lifeline: Lifeline) -> None:
+def _close_forgotten(app: "weakref.ref[Endpoint]", lifeline: Lifeline) -> None:
     if lifeline.ended:
         return
     if app() is None:
@@ -68,7 +75,8 @@ def _close_forgotten(app: "weakref.ref[object]", lifeline: Lifeline) -> None:
         lifeline.abandon()
         return
     with suppress(Error):
-        run(lifeline.close(time.monotonic() + _LAST_SECONDS))
+        # It may have been dropped by an exception that ended a thread or a child process.
+        run(lifeline.close(time.monotonic() + _LAST_SECONDS, failed=app() is None))
 
 
 def _is_dying_of_an_exception() -> bool:
@@ -163,12 +171,10 @@ class App(Endpoint, BaseApp):
         self, queue: receiving.Queues = None, *, timeout: float | None = None, **selectors: Any
     ) -> Iterator[Message]:
         """Iterate until the app closes, or `timeout` passes with no message."""
-        recv = self.recv
+        options = selectors if timeout is None else {**selectors, "timeout": timeout}
         with suppress(Closed, Timeout):
-            while not selectors:
-                yield recv(queue, timeout=timeout)
-            while True:
-                yield recv(queue, timeout=timeout, **selectors)
+            # No signal handler can run between `recv` and `yield` here, as it could in a loop.
+            yield from iter(partial(self.recv, queue, **options), None)
         self._lifeline.check_not_inherited()
 
     def browse(
@@ -239,7 +245,5 @@ class App(Endpoint, BaseApp):
     def _finish_loan(self, loan: _glue.Loan) -> memoryview:
         return run(sending.lend(self._lifeline, loan))
 
-    def _finish_recv(
-        self, queue: receiving.Queues, selectors: Selectors, most: int, deadline: float
-    ) -> Any:
-        return run(receiving.recv(self._lifeline, queue, selectors, most, deadline))
+    def _await_offer(self, receiver: Receiver) -> None:
+        run(receiving.await_offer(self._lifeline, receiver))

@@ -54,8 +54,8 @@ class Connection(Session):
     name: str
     system: str
     id_prefix: int
-    closed_by_app: bool
-    lock: Guard
+    given_up: bool  # by `close`
+    lock: Guard  # for the control socket, and the routes, arenas and feeds that it opens
     acks_in_doubt: threading.Event  # shared by all the app's connections
     on_notice: dict[type, Callable[[Any], None]]
     on_reply_missing: Callable[[Feed], None]
@@ -97,18 +97,21 @@ class Connection(Session):
             control.close_all(fds)
         self.channel, self._buffer = channel, buffer
         self.name, self.system, self.id_prefix = welcome.name, welcome.system, welcome.id_prefix
-        self.closed_by_app = False
+        self.given_up = False
         self.unacked_mark = UNACKED_WARNING
-        self.lock = Guard(threading.RLock())
+        self.lock = Guard(threading.RLock)
         self.on_notice, self._calls, self._numbers = {}, {}, itertools.count(2)
         return self
 
-    def shut(self, inherited: bool = False) -> None:
+    @property
+    def closed_by_app(self) -> bool:
+        """Otherwise, if it is not usable, the runtime has ended it."""
+        return self.given_up or self.inherited
+
+    def shut(self) -> None:
         """Wakes all who wait on it. Messages already taken stay readable."""
-        if inherited:
-            self.lock = Guard(threading.RLock())  # Another thread may have held it at the fork.
-        self.end(inherited)
         with self.lock:
+            self.end()
             self.attend()
             self.channel.close()
             for cache in (self.routes, self.feeds, self.mappings, self.on_notice, self._calls):
@@ -203,7 +206,7 @@ class Connection(Session):
             try:
                 control.send(self.channel, packet, fds)
             except ConnectionError:
-                self.end(False)
+                self.end()
                 raise Lost from None
             except OSError as error:
                 del self._calls[number]

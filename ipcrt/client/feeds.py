@@ -5,11 +5,11 @@ from contextlib import suppress
 
 from ipcrt import control, names
 from ipcrt._core import lib
-from ipcrt._glue import Feed, Mapping
+from ipcrt._glue import Demand, Feed, Mapping
 from ipcrt.client import selector
 from ipcrt.client.connection import Call, Connection, Lost, not_answering
 from ipcrt.client.operation import Operation, with_grace
-from ipcrt.client.routes import LARGEST_SHARED_ARENA, Slots
+from ipcrt.client.routes import Slots
 from ipcrt.errors import Full, not_on_a_broker
 
 _MOST_IDLE = 6  # for one queue; past that, a new selector takes over an idle feed
@@ -36,25 +36,34 @@ class Feeds:
         self, queue: str | None, selectors: selector.Selectors, deadline: float
     ) -> Operation[OpenFeed]:
         """The caller takes one from the feed's `users` when it has finished."""
+        with Demand(self._connection) as demand:
+            feed = yield from self.use(demand, queue, selectors, deadline)
+            feed.users += 1
+            return feed
+
+    def use(
+        self, demand: Demand, queue: str | None, selectors: selector.Selectors, deadline: float
+    ) -> Operation[OpenFeed]:
+        """Add the feed to `demand`, opening it if need be."""
         connection = self._connection
         if queue is not None:
             names.split_address(queue, "queue")
         encoded = selector.encode(selectors, connection.system)
         key = _key(queue, selectors, encoded)
         fresh: OpenFeed | None = None
-        while True:
+        while not (feed := demand.use(key)):
             with connection.lock:
-                feed: OpenFeed | None = connection.feeds.get(key)
+                if key in connection.feeds:
+                    continue
                 held_up = not fresh and not self._may_open()
-                spare = None if feed or held_up else self._spare(queue, fresh)
+                spare = None if held_up else self._spare(queue, fresh)
                 seen = connection.signal
                 if spare and spare.replicated and encoded != selector.EVERYTHING:
                     raise not_on_a_broker("a selector", queue or connection.name)
+                if spare and not self._set_aside(spare):
+                    continue
                 if spare and self._select(spare, key, encoded):
-                    feed = spare
-                if feed:
-                    feed.users += 1
-                    return feed
+                    return demand.use(key)  # type: ignore[no-any-return]
                 call = None if spare else self._opening.get(key) or self._start_feed(queue, key)
             if spare:
                 yield from connection.changed(seen, deadline)
@@ -62,6 +71,7 @@ class Feeds:
                 fresh = yield from connection.result(call, deadline)
             elif not (yield from connection.until(self._may_open, with_grace(deadline), self)):
                 raise not_answering()
+        return feed  # type: ignore[no-any-return]
 
     def _may_open(self) -> bool:
         return len(self._opening) < _MOST_OPENING
@@ -80,10 +90,16 @@ class Feeds:
                 return feed
         return None
 
+    def _set_aside(self, feed: OpenFeed) -> bool:
+        """False if another thread, which needs no lock for that, has just begun to use it."""
+        key, feed.key = feed.key, _UNUSED
+        self._connection.feeds.pop(key, None)
+        if in_use := feed.users and key is not _UNUSED:
+            feed.key, self._connection.feeds[key] = key, feed
+        return not in_use
+
     def _select(self, feed: OpenFeed, key: object, encoded: bytes) -> bool:
         connection, generation = self._connection, (feed.generation + 1) & 0xFFFF
-        connection.feeds.pop(feed.key, None)
-        feed.key = _UNUSED
         if not connection.post(lib.IPCRT_SELECT, 0, feed.slot | generation << 16, encoded):
             return False
         feed.key, feed.generation, feed.asked_at = key, generation, -1
@@ -179,11 +195,6 @@ class Feeds:
                 feed.fetched = offer, Mapping(fds[0], fetched.size)
 
         return control.Fetch(feed.slot, offer[0], offer[1]), install
-
-    def drop_outsize_mappings(self) -> None:
-        for number, mapping in list(self._connection.mappings.items()):
-            if mapping.size > LARGEST_SHARED_ARENA:
-                self._connection.mappings.pop(number, None)
 
 
 _UNUSED = object()

@@ -9,18 +9,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from ipcrt import admin, control
+from ipcrt import _glue, admin, control
 from ipcrt._core import lib
-from ipcrt._glue import Endpoint
+from ipcrt._glue import Endpoint, Guard
 from ipcrt.client.connection import Connection, Lost
+from ipcrt.client.exclusion import Exclusion
 from ipcrt.client.feeds import Feeds
-from ipcrt.client.operation import FOREVER, Operation, T, run, sleep, with_grace
+from ipcrt.client.operation import (
+    FOREVER,
+    GRACE,
+    UNINTERRUPTED,
+    Operation,
+    T,
+    guarded,
+    run,
+    sleep,
+    with_grace,
+)
 from ipcrt.client.routes import Routes
 from ipcrt.errors import Closed, MessagesLost, NoRuntime, OutcomeUnknown, StoreError, Timeout
 from ipcrt.home import Home
 from ipcrt.settings import QueueSettings
 
 _RETRY_SECONDS = 0.02
+_STEP_SECONDS = 0.002
 _ACKS_IN_DOUBT = (
     "the runtime restarted since the last flush, so messages that were acknowledged in between "
     "may be delivered again"
@@ -37,15 +49,14 @@ class Line(Connection):
 
     outlets: Routes
     inlets: Feeds
-    staging: threading.Lock  # held while a transaction's records are written
     turn: int
     flushed: int  # how many of its `settled` a flush has vouched for
 
-    def shut(self, inherited: bool = False) -> None:
-        super().shut(inherited)
+    def shut(self) -> None:
         with self.lock:
+            super().shut()
             self.outlets.clear()
-        self.tickets.clear()
+            self.tickets.clear()
 
 
 class Lifeline:
@@ -57,25 +68,31 @@ class Lifeline:
         self.acks = False  # see control.Hello
         self.line: Line
         self.reconnects = True
+        self.verdict_grace = GRACE  # for learning whether a send was withdrawn in time
+        self.staging = Exclusion(threading.get_ident)  # for writing a transaction's records
         self.topics: set[str] = set()
         self.watches: set[str] = set()
         self.see_through: Callable[[Operation[None]], None] = run
         self.reply_later: Callable[..., Any] | None = None
         self._reconnect_timeout = reconnect_timeout
-        self._reconnecting = threading.Lock()
+        self._lock = Guard(threading.RLock)
+        self._reconnection: Operation[None] | None = None
         self._messages_lost = self._news_missed = False
         self._acks_in_doubt = threading.Event()
         self._mourned: Line | None = None
-        self._ended: str | None = None
+        self._closed = False
         self._show: Callable[[], Endpoint | None] = lambda: None
 
     @property
     def ended(self) -> bool:
-        return self._ended is not None
+        return self._closed or (hasattr(self, "line") and self.line.inherited)
 
     def open(self, endpoint: Endpoint) -> Operation[None]:
         """Connect for the first time. `endpoint` is kept on the current connection."""
         self._show = weakref.ref(endpoint)
+        return guarded(self._connect_patiently())
+
+    def _connect_patiently(self) -> Operation[None]:
         deadline = with_grace(time.monotonic() + self._reconnect_timeout)
         while True:
             try:
@@ -106,7 +123,7 @@ class Lifeline:
             channel.close()
             raise
         line.outlets, line.inlets = Routes(line), Feeds(line)
-        line.staging, line.turn = threading.Lock(), 0
+        line.turn = 0
         line.flushed, line.acks_in_doubt = 0, self._acks_in_doubt
         line.endpoint = self._show
         line.see_through, line.reply_later = self.see_through, self.reply_later
@@ -115,15 +132,13 @@ class Lifeline:
         except BaseException:
             line.shut()
             raise
-        if self.topics or self.watches:
-            self._news_missed = True
-            warn(_NEWS_MISSED, self.name)
+        self._news_missed |= bool(self.topics or self.watches)
         line.late_replies = self.line.late_replies if hasattr(self, "line") else 0
         self.line, self.name = line, line.name
         _open.add(self)
         if endpoint := self._show():
             endpoint._connection = line
-        if self._ended:
+        if self._closed:
             line.shut()
 
     def _subscribe_again(self, line: Line) -> Operation[None]:
@@ -137,16 +152,13 @@ class Lifeline:
         """The connection, made again if the runtime has restarted."""
         give_up = time.monotonic() + self._reconnect_timeout
         while not self.line.usable:
-            if self._ended:
-                raise Closed(self._ended)
+            if self.ended:
+                raise closed_error(self.line)
             if not self.reconnects:
                 raise admin.no_runtime(self.home)
-            if self._reconnecting.acquire(blocking=False):
-                try:
-                    yield from self._reconnect(min(give_up, deadline))
-                finally:
-                    self._reconnecting.release()
-            if self.line.usable or self._ended:
+            self._mourn(self.line)
+            yield from self._reconnect(min(give_up, deadline))
+            if self.line.usable or self.ended:
                 continue
             if time.monotonic() >= give_up:
                 raise admin.no_runtime(self.home)
@@ -156,22 +168,44 @@ class Lifeline:
         return self.line
 
     def _reconnect(self, deadline: float) -> Operation[None]:
-        if not self.line.usable:
-            self._mourn()
-            with suppress(Lost, NoRuntime):
-                channel = yield from self._dial()
-                yield from self._connect(channel, max(deadline, time.monotonic() + 0.5))
+        """Make one attempt, or take a step of the one that is under way. Any caller can, since a
+        signal handler could not wait for the code that it has interrupted."""
+        own = self._try_reconnecting(max(deadline, time.monotonic() + 0.5))
+        try:
+            while self._step_reconnection(own) and self._reconnection is own:
+                yield from sleep(_STEP_SECONDS)
+        finally:
+            with self._lock:
+                own.close()
 
-    def _mourn(self) -> None:
-        line = self.line
-        if line is self._mourned:
-            return
-        self._mourned = line
-        line.shut()
-        if line.settled > line.flushed:
-            self._acks_in_doubt.set()
+    def _step_reconnection(self, own: Operation[None]) -> bool:
+        """Return whether there is more to do."""
+        with self._lock:
+            if self.line.usable or self.ended:
+                return False
+            if not getattr(self._reconnection, "gi_frame", None):
+                self._reconnection = own
+            if self._reconnection and next(self._reconnection, None):
+                return True
+            missed_news = self.line.usable and (self.topics or self.watches)
+        if missed_news:
+            warn(_NEWS_MISSED, self.name)
+        return False
+
+    def _try_reconnecting(self, deadline: float) -> Operation[None]:
+        with suppress(Lost, NoRuntime):
+            yield from self._connect((yield from self._dial()), deadline)
+
+    def _mourn(self, line: Line) -> None:
+        with self._lock:
+            if line is self._mourned or line is not self.line:
+                return
+            self._mourned = line
+            line.shut()
+            if line.settled > line.flushed:
+                self._acks_in_doubt.set()
+            self._messages_lost |= line.at_risk
         if line.at_risk:
-            self._messages_lost = True
             warn("%s", self._loss())
 
     def _loss(self) -> MessagesLost:
@@ -189,8 +223,11 @@ class Lifeline:
             with suppress(Lost):
                 return (yield from step(line))
 
-    def call(self, request: control.Request, kind: Any = None) -> Operation[Any]:
-        return self.attempt(lambda line: line.call(request, kind))
+    def call(
+        self, request: control.Request, kind: Any = None, apply: Callable[..., Any] | None = None
+    ) -> Operation[Any]:
+        """`apply` runs as the answer is read, so an interrupted call leaves both sides agreeing."""
+        return self.attempt(lambda line: line.call(request, kind, apply=apply))
 
     def call_once(self, request: control.Request, kind: Any = None) -> Operation[Any]:
         """For a request that would mean something else the second time."""
@@ -200,7 +237,7 @@ class Lifeline:
             raise self.in_doubt(type(request).__name__.lower()) from None
 
     def in_doubt(self, what: str) -> OutcomeUnknown:
-        cause = "the app was closed" if self._ended else "the runtime stopped"
+        cause = "the app was closed" if self.ended else "the runtime stopped"
         return OutcomeUnknown(f"{cause} during this {what}, which may or may not have taken effect")
 
     def flush(self, deadline: float = FOREVER) -> Operation[None]:
@@ -208,10 +245,9 @@ class Lifeline:
         try:
             yield from self._flush(line, deadline)
         except Lost:
-            if self._ended:
-                raise Closed(self._ended) from None
-            if line is self.line:
-                self._mourn()
+            if self.ended:
+                raise closed_error(self.line) from None
+            self._mourn(line)
             self._report_loss()
             self._acks_in_doubt.clear()
             raise self.in_doubt("flush") from None
@@ -240,53 +276,59 @@ class Lifeline:
 
     def close(self, deadline: float = FOREVER, failed: bool = False) -> Operation[None]:
         """If the app has `failed`, the messages that it holds count as delivered."""
-        if self._ended:
+        return guarded(self._close(deadline, failed))
+
+    def _close(self, deadline: float, failed: bool) -> Operation[None]:
+        if self.ended:
             return
-        self._ended = f"the app {self.name!r} has been closed"
+        self._closed = True
         line = self.line
         line.closing = True
         try:
             yield from self._flush(line, deadline)
-            line.closed_by_app = True
+            line.given_up = True
             with suppress(Lost):
                 goodbye = control.Goodbye(orderly=not (failed and line.unacked))
                 yield from line.call(goodbye, deadline=deadline)
         except Lost:
-            self._mourn()
+            self._mourn(line)
         finally:
-            line.closed_by_app = True
-            line.shut()
-            _open.discard(self)
+            self.abandon()
         if self._acks_in_doubt.is_set():  # Not raised: a worker that never flushes expects this.
             warn("%r: %s", self.name, _ACKS_IN_DOUBT)
         self._report_loss()
 
     def abandon(self) -> None:
         """Leave as a crash would, so that what the app holds counts as delivered."""
-        self._ended = f"the app {self.name!r} has been closed"
-        self.line.closed_by_app = True
-        self.line.shut()
+        with UNINTERRUPTED:
+            self._closed = True
+            if hasattr(self, "line"):
+                self.line.given_up = True
+                self.line.shut()
+            _open.discard(self)
 
     def check_not_inherited(self) -> None:
         if self.line.inherited:
-            raise Closed(self._ended)
+            raise closed_error(self.line)
 
-    def disown(self) -> None:
-        self._ended = f"the app {self.name!r} belongs to the parent of this process; connect again"
-        self.line.closed_by_app = True
-        self.line.shut(inherited=True)
+
+def closed_error(line: Connection) -> Closed:
+    if line.inherited:
+        return Closed(f"the app {line.name!r} belongs to the parent of this process; connect again")
+    return Closed(f"the app {line.name!r} has been closed")
 
 
 _open: "weakref.WeakSet[Lifeline]" = weakref.WeakSet()
 
 
-def _disown_all() -> None:
+def _tidy_after_fork() -> None:
+    """Frees descriptors. An app knows that it is inherited without this, which C does not run."""
+    _glue.after_fork()
     for lifeline in list(_open):
-        lifeline.disown()
-    _open.clear()
+        lifeline.abandon()
 
 
-os.register_at_fork(after_in_child=_disown_all)
+os.register_at_fork(after_in_child=_tidy_after_fork)
 
 
 def warn(message: str, *values: object) -> None:

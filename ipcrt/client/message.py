@@ -9,8 +9,8 @@ from ipcrt._core import lib
 from ipcrt._glue import Message
 from ipcrt.client import values
 from ipcrt.client.connection import Connection, Lost
-from ipcrt.client.lifeline import warn
-from ipcrt.client.operation import Operation
+from ipcrt.client.lifeline import closed_error, warn
+from ipcrt.client.operation import FOREVER, Operation
 from ipcrt.client.sending import WORD
 from ipcrt.errors import Closed, Conflict, TooLarge
 from ipcrt.names import REPLY_PREFIX, Address
@@ -31,7 +31,7 @@ class Death(Struct, frozen=True):
 def check_unsettled(message: Message) -> None:
     if message._settlement == _glue.BROWSED:
         raise Conflict("a browsed message has not been taken; take it with recv(id=msg.id)")
-    if message._settlement == _glue.SETTLED:
+    if message._settlement in (_glue.SETTLED, _glue.SETTLING):
         raise Conflict("this message has already been acknowledged or given back")
     if message._settlement == _glue.FINAL:
         raise Conflict("taking from an app's own queue is final; only a standing queue takes back")
@@ -60,21 +60,32 @@ def _give_back(self: Message) -> None:
 def _settle(self: Message, kind: int, payload: bytes, flags: int = 0) -> None:
     check_unsettled(self)
     connection = self._session
+    if connection.inherited:
+        raise closed_error(connection)
     if connection.closed_by_app:
         raise Closed(f"the app {connection.name!r} has been closed, which gave the message back")
-    self._settlement = _glue.SETTLED
-    connection.unacked -= 1
-    connection.settled += 1
-    connection.see_through(_tell_settled(self, kind, payload, flags))
+    if not self._post(_glue.UNSETTLED, kind, flags, payload):
+        connection.see_through(_settle_when_there_is_room(self, kind, payload, flags))
 
 
-def _tell_settled(self: Message, kind: int, payload: bytes, flags: int) -> Operation[None]:
+def _settle_when_there_is_room(
+    self: Message, kind: int, payload: bytes, flags: int
+) -> Operation[None]:
     connection = self._session
     try:
-        yield from connection.record(kind, flags, self._handle, payload)
+        if not self._change_settlement(_glue.UNSETTLED, _glue.SETTLING):
+            return  # A signal handler or another thread has just settled it.
+        seen = connection.signal
+        while not self._post(self._settlement, kind, flags, payload):
+            yield from connection.changed(seen, FOREVER)
+            seen = connection.signal
     except Lost:
         connection.acks_in_doubt.set()
+        self._change_settlement(_glue.SETTLING, _glue.SETTLED)
         warn("the runtime restarted while message %s was held; it may come again", self.id)
+    except BaseException:
+        self._change_settlement(_glue.SETTLING, _glue.UNSETTLED)
+        raise
 
 
 async def _aenter(self: Message) -> Message:
@@ -87,7 +98,7 @@ async def _aexit(self: Message, *exception: object) -> None:
 
 def _refuse_reply(self: Message) -> None:
     if self.is_request:
-        raise Closed(f"the app {self._session.name!r} has been closed")
+        raise closed_error(self._session)
     raise Conflict(
         "this message was not sent with `request`, so nobody waits for a reply; "
         "check `msg.is_request`, or `send` to `msg.sender`"

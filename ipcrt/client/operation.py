@@ -2,6 +2,9 @@
 
 The blocking and asyncio clients run the same operations, and differ only in how they pause. An
 interruption is thrown into the operation, which may pause again to withdraw what it started.
+
+A signal handler or a finalizer may raise, or call ipcrt, between any two statements of one. So a
+change that has to be whole is made in one call to the glue, or under a `Guard`.
 """
 
 import select
@@ -10,7 +13,7 @@ import time
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from ipcrt._glue import Session
+from ipcrt._glue import Guard, Session
 
 T = TypeVar("T")
 
@@ -23,6 +26,7 @@ Operation = Generator[Pause, None, T]
 FOREVER = float("inf")
 # How long past its own time-out a call waits for the dispatcher to say what came of it.
 GRACE = 5.0
+UNINTERRUPTED = Guard()
 
 
 def with_grace(deadline: float) -> float:
@@ -35,6 +39,14 @@ def sleep(seconds: float) -> Operation[None]:
 
 def run(operation: Operation[T]) -> T:
     """Run an operation on this thread."""
+    try:
+        return _step_through(operation)
+    except BaseException:
+        operation.close()  # The exception may have come between its steps.
+        raise
+
+
+def _step_through(operation: Operation[T]) -> T:
     try:
         source, seen, deadline, _ = next(operation)
         while True:
@@ -49,6 +61,20 @@ def run(operation: Operation[T]) -> T:
                 source, seen, deadline, _ = next(operation)
     except StopIteration as done:
         return done.value  # type: ignore[no-any-return]
+
+
+def guarded(operation: Operation[T]) -> Operation[T]:
+    """Let an operation be interrupted only where it pauses. It is then closed."""
+    try:
+        while True:
+            with UNINTERRUPTED:
+                try:
+                    pause = next(operation)
+                except StopIteration as done:
+                    return done.value  # type: ignore[no-any-return]
+            yield pause
+    finally:
+        operation.close()
 
 
 def _wait_readable(channel: socket.socket | None, deadline: float) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ipcrt import _glue, control, names, settings
 from ipcrt._glue import Message
-from ipcrt.client.connection import Lost
+from ipcrt.client.connection import Call, Lost
 from ipcrt.client.lifeline import Lifeline, Line
 from ipcrt.client.message import check_unsettled
 from ipcrt.client.operation import Operation
@@ -39,9 +39,12 @@ def alter(lifeline: Lifeline, name: str, keywords: dict[str, Any]) -> Operation[
     changes = settings.from_keywords(keywords)
     reset = [key for key, value in keywords.items() if value is None]
     request = control.Alter(_name(name), changes, reset)
-    yield from lifeline.call(request)
-    if name == lifeline.name:  # Its own queue is made anew on a reconnection.
-        lifeline.settings = lifeline.settings.altered(changes, reset)
+
+    def remember(*_: object) -> None:
+        if name == lifeline.name:  # Its own queue is made anew on a reconnection.
+            lifeline.settings = lifeline.settings.altered(changes, reset)
+
+    return lifeline.call(request, apply=remember)
 
 
 def delete(lifeline: Lifeline, name: str) -> Operation[None]:
@@ -70,17 +73,24 @@ def retry(lifeline: Lifeline, message: Message, to: str | None) -> Operation[Non
     line = yield from lifeline.current()
     if message._session is not line:
         raise Conflict("another connection read that dead letter; browse or receive it again")
-    held = message._settlement != _glue.BROWSED
-    if held:
-        check_unsettled(message)
-        message._settlement = _glue.SETTLED
     try:
-        yield from line.call(request)
+        while not (call := _start_retry(line, request, message)):
+            yield from line.result(None)
+        yield from line.result(call)
     except Lost:
         raise lifeline.in_doubt("retry") from None
-    except Exception as error:
-        if held and not isinstance(error, OutcomeUnknown):
-            message._settlement, held = _glue.UNSETTLED, False
-        raise
-    finally:
-        line.unacked -= held
+
+
+def _start_retry(line: Line, request: control.Retry, message: Message) -> Call | None:
+    """A held letter counts as settled from the request until a refusal, whoever reads that."""
+
+    def unsettle_if_refused() -> None:
+        if call and call.error and not isinstance(call.error, OutcomeUnknown):
+            message._change_settlement(_glue.SETTLED, _glue.UNSETTLED)
+
+    with line.lock:
+        if message._settlement != _glue.BROWSED:
+            check_unsettled(message)
+        if call := line.start_call(request, clean_up=unsettle_if_refused):
+            message._change_settlement(_glue.UNSETTLED, _glue.SETTLED)
+        return call

@@ -3,10 +3,10 @@
 import time
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 from ipcrt import _glue, control, kernel, names
 from ipcrt._core import lib
+from ipcrt._glue import Demand, Receiver
 from ipcrt.client import selector
 from ipcrt.client.connection import not_answering
 from ipcrt.client.feeds import OpenFeed
@@ -18,19 +18,17 @@ Queues = str | Sequence[str] | None
 _ASK_AGAIN_EVERY = 32  # turns, for a queue in a list that has offered nothing
 
 
-def recv(
-    lifeline: Lifeline, queue: Queues, selectors: selector.Selectors, most: int, deadline: float
-) -> Operation[Any]:
-    """One message, or with `most` a list."""
-    queues = _as_list(queue)
-    taken = yield from lifeline.attempt(
-        lambda line: _recv_on(line, queues, selectors, most, deadline), deadline
-    )
-    if taken is None:
+def await_offer(lifeline: Lifeline, receiver: Receiver) -> Operation[None]:
+    """Tell `receiver` of a feed that has an offer. The glue takes it, or else asks again."""
+    queues = _as_list(receiver.queue)
+    if not (
+        yield from lifeline.attempt(
+            lambda line: _await_offer_on(line, queues, receiver), receiver.deadline
+        )
+    ):
         where = ", ".join(repr(name or lifeline.name) for name in queues)
-        matching = "matching " if any(selectors) else ""
+        matching = "matching " if any(receiver.selectors) else ""
         raise Timeout(f"no {matching}message came to {where} in time")
-    return taken
 
 
 def _as_list(queue: Queues) -> list[str | None]:
@@ -49,54 +47,46 @@ def _check_unacked(line: Line) -> None:
     if line.unacked >= lib.IPCRT_MAX_UNACKED:
         raise Full(f"{text}, which is the limit; {advice}")
     line.unacked_mark = lib.IPCRT_MAX_UNACKED
-    warnings.warn(f"{text}; {advice}", RuntimeWarning, stacklevel=7)
+    warnings.warn(f"{text}; {advice}", RuntimeWarning, stacklevel=8)
 
 
-def _recv_on(
-    line: Line, queues: list[str | None], selectors: selector.Selectors, most: int, deadline: float
-) -> Operation[Any]:
+def _await_offer_on(line: Line, queues: list[str | None], receiver: Receiver) -> Operation[bool]:
     if line.unacked >= line.unacked_mark:
         _check_unacked(line)
+    selectors, deadline = receiver.selectors, receiver.deadline
     while True:
         feeds: list[OpenFeed] = []
-        try:
+        with Demand(line) as demand:
             for queue in queues:
-                feeds.append((yield from line.inlets.acquire(queue, selectors, deadline)))
+                feeds.append((yield from line.inlets.use(demand, queue, selectors, deadline)))
             line.turn += 1
             first = line.turn % len(feeds)
             in_turn = feeds[first:] + feeds[:first]
-            taken = yield from _take(line, in_turn, most, deadline)
-            if taken is not None or not any(feed.retired for feed in feeds):
-                return taken
-        finally:
-            for feed in feeds:
-                feed.users -= 1
+            if offering := (yield from _first_to_offer(line, in_turn, demand, receiver)):
+                receiver.found(line, offering)
+                return True
+            if not any(feed.retired for feed in feeds):
+                return False
 
 
-def _take(line: Line, feeds: list[OpenFeed], most: int, deadline: float) -> Operation[Any]:
+def _first_to_offer(
+    line: Line, feeds: list[OpenFeed], demand: Demand, receiver: Receiver
+) -> Operation[OpenFeed | None]:
     """None if time ran out, or a feed was closed."""
+    wanted = max(receiver.most, 1)
     while not any(feed.retired for feed in feeds):
         marks = [feed.mark for feed in feeds]
         for feed, mark in zip(feeds, marks, strict=True):
-            taken = line.take(feed, most)
-            while taken is None and feed.missing:
-                yield from line.inlets.fetch(feed, deadline)
-                taken = line.take(feed, most)
-                line.inlets.drop_outsize_mappings()
-            if taken is not None:
-                return taken
+            while not (offered := line.has_offer(feed)) and feed.missing:
+                demand.want(wanted)  # Otherwise a dropping pool may take the offer back meanwhile.
+                yield from line.inlets.fetch(feed, receiver.deadline)
+            if offered:
+                return feed
             if len(feeds) > 1:
                 _keep_asking(line, feed, mark)
-        wanted = max(most, 1)
-        for feed in feeds:
-            feed.add_demand(wanted)
-        try:
-            if not (yield from _await_offer(line, feeds, marks, deadline)):
-                return None
-        finally:
-            for feed in feeds:
-                if not feed.retired:
-                    feed.add_demand(-wanted)
+        demand.want(wanted)
+        if not (yield from _await_change(line, feeds, marks, receiver.deadline)):
+            return None
     return None
 
 
@@ -107,7 +97,7 @@ def _keep_asking(line: Line, feed: OpenFeed, mark: int) -> None:
         line.post(lib.IPCRT_WANT, 0, feed.slot)
 
 
-def _await_offer(
+def _await_change(
     line: Line, feeds: list[OpenFeed], marks: list[int], deadline: float
 ) -> Operation[bool]:
     def changed() -> bool:

@@ -6,13 +6,12 @@ from typing import Literal
 
 from ipcrt import control, kernel, names
 from ipcrt._core import lib
-from ipcrt._glue import PUBLISH, REQUEST, Draft, Mapping, Route
+from ipcrt._glue import LARGEST_SHARED_ARENA, PUBLISH, REQUEST, Draft, Mapping, Route
 from ipcrt.client.connection import Call, Connection
 from ipcrt.client.operation import Operation
 from ipcrt.errors import Full
 
 _MIB = 1 << 20
-LARGEST_SHARED_ARENA = 256 * _MIB  # A larger one serves one message, and is unmapped at once.
 _INLINE_SPELL = 1 << 16  # Sends that stay inline after an arena was refused.
 _PURPOSES: dict[int, Literal["request", "publish"]] = {REQUEST: "request", PUBLISH: "publish"}
 
@@ -173,6 +172,7 @@ class Routes:
             fd = kernel.memfd("arena")
             os.ftruncate(fd, size)
             mapping = Mapping(fd, size, True)
+            mapping.add_copy_on_write(fd)
             kernel.seal(fd, kernel.ONE_WRITER)
             request = control.OpenArena(slot, audience)
             call = self._connection.start_call(request, int, install, [fd], clean_up)
@@ -191,8 +191,8 @@ class Routes:
             self._arena_slots.free(arena.slot)
 
     def drop_outsize_arena(self, route: OpenRoute) -> None:
-        with self._connection.lock:
-            if route.arena and route.arena.size > LARGEST_SHARED_ARENA:
+        if (arena := route.arena) and arena.size > LARGEST_SHARED_ARENA:
+            with self._connection.lock:
                 self._drop_arena(route.audience)
 
     def _arena_retired(self, notice: control.ArenaRetired) -> None:

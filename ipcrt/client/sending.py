@@ -10,11 +10,10 @@ from ipcrt import _glue
 from ipcrt._core import lib
 from ipcrt._glue import Draft, Ticket
 from ipcrt.client.connection import Lost, not_answering
-from ipcrt.client.lifeline import Lifeline, Line
-from ipcrt.client.operation import GRACE, Operation, with_grace
+from ipcrt.client.lifeline import Lifeline, Line, closed_error
+from ipcrt.client.operation import UNINTERRUPTED, Operation, with_grace
 from ipcrt.client.routes import OpenRoute
 from ipcrt.errors import (
-    Closed,
     Error,
     Full,
     OutcomeUnknown,
@@ -111,35 +110,35 @@ def withdraw(line: Line, ticket: Ticket, patience: float) -> Operation[None]:
     """The verdict then says whether it was in time."""
     if not ticket.verdict:
         deadline = time.monotonic() + patience
-        yield from line.record(lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial), deadline=deadline)
-        yield from line.verdict(ticket, deadline)
+        with suppress(Timeout):  # It would say that nothing was sent.
+            yield from line.record(
+                lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial), deadline=deadline
+            )
+            yield from line.verdict(ticket, deadline)
+
+
+def give_up(line: Line, ticket: Ticket | None, interruption: BaseException) -> Operation[None]:
+    """Withdraw what an interrupted call has published, if it is still waiting for a place."""
+    if not ticket or ticket.verdict:
+        return
+    if isinstance(interruption, GeneratorExit):
+        line.post(lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial))
+        return
+    with suppress(Lost):
+        yield from withdraw(line, ticket, _INTERRUPTED_GRACE)
 
 
 def await_verdict(
-    lifeline: Lifeline,
-    line: Line,
-    ticket: Ticket,
-    deadline: float,
-    placed_will_do: bool = False,
-    interruption: BaseException | None = None,
+    lifeline: Lifeline, line: Line, ticket: Ticket, deadline: float, placed_will_do: bool = False
 ) -> Operation[None]:
     """Wait for a place until the deadline, and for the disk for as long as it takes."""
     try:
-        if interruption:
-            raise interruption
         if not (yield from line.until(lambda: ticket.verdict or ticket.placed, deadline, ticket)):
-            yield from withdraw(line, ticket, GRACE)
+            yield from withdraw(line, ticket, lifeline.verdict_grace)
         if ticket.placed and not placed_will_do:
             yield from line.verdict(ticket)
     except Lost:
         pass
-    except GeneratorExit:
-        line.post(lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial))
-        raise
-    except BaseException:
-        with suppress(Lost, Timeout):
-            yield from withdraw(line, ticket, _INTERRUPTED_GRACE)
-        raise
     if not ticket.verdict and not (ticket.placed and placed_will_do and line.usable):
         if line.usable:
             raise OutcomeUnknown(f"{not_answering()}. The message may or may not have been sent")
@@ -182,31 +181,32 @@ def send(
     placed_will_do: bool = False,
 ) -> Operation[Sent]:
     """Go on from wherever the draft has got to: it has a ticket if it was published on `line`."""
-    if interruption and not draft.ticket:
-        raise interruption
-    while True:
-        if draft.ticket and line:
-            route: OpenRoute = draft.ticket.route
-        else:
-            line = yield from lifeline.current(draft.deadline)
-            try:
-                route = yield from publish(line, draft)
-            except Lost:
-                continue
-        if not (ticket := draft.ticket):
-            return line, None
-        yield from await_verdict(
-            lifeline, line, ticket, draft.deadline, placed_will_do, interruption
-        )
-        if ticket.verdict in (lib.IPCRT_DONE, lib.IPCRT_PENDING):
-            return line, ticket
-        if ticket.verdict not in SEND_AGAIN:
-            raise refusal(ticket, route, draft.timeout)
-        if ticket.verdict == lib.IPCRT_ROUTE_CLOSED:
-            if lifeline.ended:
-                raise Closed(f"the app {lifeline.name!r} has been closed")
-            line.outlets.forget(route)
-        draft.ticket = None
+    try:
+        if interruption:
+            raise interruption
+        while True:
+            if not (draft.ticket and line):
+                line = yield from lifeline.current(draft.deadline)
+                try:
+                    yield from publish(line, draft)
+                except Lost:
+                    continue
+            if not (ticket := draft.ticket):
+                return line, None
+            yield from await_verdict(lifeline, line, ticket, draft.deadline, placed_will_do)
+            if ticket.verdict in (lib.IPCRT_DONE, lib.IPCRT_PENDING):
+                return line, ticket
+            if ticket.verdict not in SEND_AGAIN:
+                raise refusal(ticket, ticket.route, draft.timeout)
+            if ticket.verdict == lib.IPCRT_ROUTE_CLOSED:
+                if lifeline.ended:
+                    raise closed_error(line)
+                line.outlets.forget(ticket.route)
+            draft.ticket, draft.published = None, False
+    except BaseException as error:
+        if line:
+            yield from give_up(line, draft.ticket, error)
+        raise
 
 
 class Batch:
@@ -217,7 +217,7 @@ class Batch:
             raise TypeError(f"bodies must be a list of bodies, not {type(bodies).__name__}")
         self._bodies, self._options = bodies if type(bodies) is list else list(bodies), options
         self._draft = _glue.draft(to, b"", **options)
-        self._published = 0
+        self._single: Draft | None = None  # of the body at the draft's `position`, while it is sent
         self._tickets: list[Ticket] = []  # of the last messages published
         self._line: Line | None = None
         self._confirmed: list[tuple[Line, Ticket]] = []
@@ -228,70 +228,90 @@ class Batch:
         refused = route and route.replicated and self._draft.flags & lib.IPCRT_CONFIRM_CONSUMED
         if route and not refused and (route.may_persist or self._draft.persistent <= 0):
             self._line = line
-            self._published = line.put_run(
-                route, self._draft, self._bodies, self._published, self._tickets
-            )
-        return self._published == len(self._bodies) and not self._tickets and not self._draft.flags
+            line.put_run(route, self._draft, self._bodies, self._tickets)
+        return self._is_published() and not self._tickets and not self._draft.flags
+
+    def _is_published(self) -> bool:
+        return self._draft.position >= len(self._bodies)
 
     def finish(self, lifeline: Lifeline, receipt: Callable[..., Any]) -> Operation[Any]:
         self._bodies = list(self._bodies)  # Others may change the caller's list while this waits.
         try:
-            while self._published < len(self._bodies) or self._tickets:
+            while not self._is_published() or self._tickets:
                 yield from self._step(lifeline)
         except Exception as error:
             try:
                 yield from self._collect(lifeline)
             except Error as earlier:  # It may be OutcomeUnknown, which nothing must hide.
-                earlier.sent = self._published
+                earlier.sent = self._draft.position
                 raise earlier from None
-            error.sent = self._published  # type: ignore[attr-defined]
+            error.sent = self._draft.position + self._single_went()  # type: ignore[attr-defined]
             raise
         if not self._draft.flags:
             return None
         return [receipt(line, ticket, self._draft.to) for line, ticket in self._confirmed]
 
+    def _single_went(self) -> bool:
+        """A signal handler's exception may come between sending a body and counting it."""
+        if not (self._single and self._single.published):
+            return False
+        return not self._single.ticket or self._single.ticket.verdict == DONE
+
     def _step(self, lifeline: Lifeline) -> Operation[None]:
         last = self._tickets[-1] if self._tickets else None
         going_well = not last or (last.placed and last.verdict <= lib.IPCRT_DONE)
-        if self._published == len(self._bodies) or not going_well or not lifeline.line.usable:
+        if self._is_published() or not going_well or not lifeline.line.usable:
             yield from self._collect(lifeline)
             yield from lifeline.current(self._draft.deadline)
-        before = self._published
+        before = self._draft.position
         self.start(lifeline.line)
-        if self._published == before < len(self._bodies):
+        if self._draft.position == before and not self._is_published():
             yield from self._send_one(lifeline)
 
     def _send_one(self, lifeline: Lifeline) -> Operation[None]:
-        draft = _glue.draft(self._draft.to, self._bodies[self._published], **self._options)
-        draft.deadline = self._draft.deadline
-        digest_key(draft, WORD.pack(self._published + 1))
+        batch = self._draft
+        self._single = draft = _glue.draft(batch.to, self._bodies[batch.position], **self._options)
+        draft.deadline = batch.deadline
+        digest_key(draft, WORD.pack(batch.position + 1))
         line, ticket = yield from send(lifeline, draft, placed_will_do=True)
         if not ticket or line is not self._line:
             yield from self._collect(lifeline)
-        self._line = line
-        self._published += 1
-        if ticket:
-            self._tickets.append(ticket)
+        self._line, end, added = line, len(self._tickets), [ticket] if ticket else []
+        # One statement without a call, which no signal handler can come into.
+        batch.position, self._single, self._tickets[end:] = batch.position + 1, None, added
 
     def _collect(self, lifeline: Lifeline) -> Operation[None]:
         """Wait for the open verdicts, and go back to the first message that did not go."""
-        tickets, self._tickets, line = self._tickets, [], self._line
+        tickets, line = self._tickets, self._line
         if not tickets or not line:
             return
         failure: Error | None = None
         try:
             yield from await_verdict(lifeline, line, tickets[-1], self._draft.deadline)
+            # The last may have been turned back at once, while earlier ones wait for the disk.
+            for ticket in tickets:
+                if not ticket.verdict and not ticket.at_risk:
+                    yield from await_verdict(lifeline, line, ticket, self._draft.deadline)
         except OutcomeUnknown as error:
             failure = error
+        with UNINTERRUPTED:
+            unsent = self._count(line)
+        if unsent and unsent.verdict not in SEND_AGAIN:
+            raise failure or refusal(unsent, unsent.route, self._draft.timeout)
+
+    def _count(self, line: Line) -> Ticket | None:
+        """Use up the tickets, and return the first whose message is not known to have gone."""
+        tickets, self._tickets = self._tickets, []
         for index, ticket in enumerate(tickets):
-            # A recall confirms only the last of the records that it honoured.
-            if (ticket.verdict or tickets[-1].verdict) == lib.IPCRT_DONE:
-                if self._draft.flags:
-                    self._confirmed.append((line, ticket))
-                elif not ticket.verdict:
-                    line.tickets.pop(ticket.serial, None)
-                continue
-            self._published -= len(tickets) - index
-            if ticket.verdict not in SEND_AGAIN:
-                raise failure or refusal(ticket, ticket.route, self._draft.timeout)
-            return
+            # A recall confirms only the last non-persistent record that it honoured. Those that it
+            # turned back are each answered, in order.
+            implied = ticket.at_risk and not ticket.verdict and tickets[-1].verdict
+            if ticket.verdict != DONE and not implied:
+                self._draft.position -= len(tickets) - index
+                self._single = None
+                return ticket
+            if self._draft.flags:
+                self._confirmed.append((line, ticket))
+            elif implied:
+                line.tickets.pop(ticket.serial, None)
+        return None

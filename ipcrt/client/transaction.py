@@ -6,10 +6,10 @@ from ipcrt import _glue, names
 from ipcrt._core import lib
 from ipcrt._glue import Draft, Message, Ticket
 from ipcrt.client import sending
-from ipcrt.client.connection import Lost
+from ipcrt.client.connection import Lost, not_answering
 from ipcrt.client.lifeline import Lifeline, Line
 from ipcrt.client.message import check_unsettled
-from ipcrt.client.operation import Operation, run, sleep
+from ipcrt.client.operation import Operation, guarded, run, with_grace
 from ipcrt.client.routes import OpenRoute
 from ipcrt.errors import Closed, Conflict, OutcomeUnknown, TooLarge, not_on_a_broker
 
@@ -81,25 +81,17 @@ class BaseTransaction:
         raise TooLarge("the transaction needs more routes or arenas than an app can keep open")
 
     def _try_commit(self, line: Line, deadline: float) -> Operation[bool]:
-        for message in self._acks.values():
-            check_unsettled(message)
-            if message._session is not line:
-                raise Conflict(
-                    "nothing was done: the runtime restarted since a message in this transaction "
-                    "was taken, so that message will be delivered again"
-                )
         routes: dict[int, OpenRoute] = {}
-        self._mark_acks(line, _glue.SETTLED)
-        ticket = None
+        committed: list[Ticket] = []
         try:
-            ticket = yield from self._stage(line, routes, deadline)
-            yield from sending.await_verdict(self._lifeline, line, ticket, deadline)
+            yield from self._lifeline.staging.run(self._publish(line, routes, committed, deadline))
+            yield from sending.await_verdict(self._lifeline, line, committed[0], deadline)
         except Lost:
             return False
-        finally:
-            # With no verdict they stay settled: a second ack would be an offence.
-            if not ticket or ticket.verdict not in (lib.IPCRT_DONE, lib.IPCRT_PENDING):
-                self._mark_acks(line, _glue.UNSETTLED)
+        except BaseException as interruption:
+            yield from sending.give_up(line, committed[0] if committed else None, interruption)
+            raise
+        ticket = committed[0]
         if ticket.verdict == lib.IPCRT_DONE:
             return True
         if ticket.verdict not in sending.SEND_AGAIN:
@@ -117,36 +109,52 @@ class BaseTransaction:
             return OutcomeUnknown("the store failed during the commit, which may have survived")
         return sending.refusal(ticket, route, self._timeout)
 
-    def _mark_acks(self, line: Line, settlement: int) -> None:
-        for message in self._acks.values():
-            message._settlement = settlement
-        line.unacked += len(self._acks) * (1 if settlement == _glue.UNSETTLED else -1)
-
-    def _stage(
-        self, line: Line, routes: dict[int, OpenRoute], deadline: float
-    ) -> Operation[Ticket]:
-        while not line.staging.acquire(blocking=False):
-            yield from sleep(0.0002)
+    def _publish(
+        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+    ) -> Operation[None]:
+        """The dispatcher stages one transaction at a time, so a signal handler's discards this
+        one's records. They are then written again, under a guard so as to get to the end."""
         try:
-            yield from line.record(lib.IPCRT_UNSTAGE, deadline=deadline)
-            checked: dict[object, OpenRoute] = {}
-            for draft in self._drafts:
-                kind = draft.route_key, draft.persistent, draft.flags, draft.key is None
-                if not (route := checked.get(kind)) or line.put(route, draft, True):
-                    route = yield from sending.publish(line, draft, staged=True)
-                    if route.replicated:
-                        raise not_on_a_broker("a transaction", route.to)
-                    checked[kind] = routes[route.slot] = route
-                if draft.ticket:
-                    line.tickets.pop(draft.ticket.serial, None)
-            for message in self._acks.values():
-                yield from line.record(lib.IPCRT_ACK, lib.IPCRT_STAGED, message._handle)
-            return (yield from line.record(lib.IPCRT_COMMIT, ticket=True))  # type: ignore[no-any-return]
+            yield from self._stage(line, routes, committed, deadline)
+            while not committed:
+                yield from guarded(self._stage(line, routes, committed, deadline))
         except BaseException:
             line.post(lib.IPCRT_UNSTAGE, 0, 0)
             raise
-        finally:
-            line.staging.release()
+
+    def _stage(
+        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+    ) -> Operation[None]:
+        self._check_acks(line)
+        staging = line.stagings + 1
+        yield from line.record(lib.IPCRT_UNSTAGE, deadline=deadline)
+        checked: dict[object, OpenRoute] = {}
+        for draft in self._drafts:
+            kind = draft.route_key, draft.persistent, draft.flags, draft.key is None
+            if not (route := checked.get(kind)) or line.put(route, draft, True):
+                route = yield from sending.publish(line, draft, staged=True)
+                if route.replicated:
+                    raise not_on_a_broker("a transaction", route.to)
+                checked[kind] = routes[route.slot] = route
+            if draft.ticket:
+                line.tickets.pop(draft.ticket.serial, None)
+        while True:
+            seen = line.signal
+            line.commit(staging, tuple(self._acks.values()), committed)
+            if committed or line.stagings != staging:
+                return
+            self._check_acks(line)
+            if not (yield from line.changed(seen, with_grace(deadline))):
+                raise not_answering()
+
+    def _check_acks(self, line: Line) -> None:
+        for message in self._acks.values():
+            check_unsettled(message)
+            if message._session is not line:
+                raise Conflict(
+                    "nothing was done: the runtime restarted since a message in this transaction "
+                    "was taken, so that message will be delivered again"
+                )
 
 
 class Transaction(BaseTransaction):

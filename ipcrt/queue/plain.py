@@ -7,10 +7,9 @@ import threading
 import weakref
 from collections.abc import Callable
 from multiprocessing import context, reduction
-from pickle import loads
 from typing import Any, Generic, NoReturn, TypeVar
 
-from ipcrt._glue import Message
+from ipcrt._glue import Receiver
 from ipcrt.client.app import App
 from ipcrt.client.operation import run
 from ipcrt.errors import Closed, NoRuntime, NoSuchQueue, OutcomeUnknown, Timeout
@@ -22,7 +21,7 @@ R = TypeVar("R")
 
 _LARGEST_SIZE = 2**31 - 1
 _MOST_BYTES_FOR_CLEARING, _MOST_BYTES_FOR_REUSE = 1024, 32_768
-_GONE = NoRuntime, NoSuchQueue, OutcomeUnknown
+_NOT_REACHED = Closed, NoRuntime, NoSuchQueue  # Nothing was put or got.
 _idle_picklers: list[Pickler] = []  # Making one costs more than a small `put`.
 
 
@@ -33,7 +32,7 @@ class _Unconnected:
         raise Closed
 
 
-_UNCONNECTED: Any = _Unconnected()
+UNCONNECTED: Any = _Unconnected()
 
 
 class Queue(Generic[T]):
@@ -42,10 +41,12 @@ class Queue(Generic[T]):
     Child processes inherit it, whatever their start method, so `ctx` is accepted and not needed.
     """
 
+    _app: App
+
     def __init__(self, maxsize: int = 0, *, ctx: context.BaseContext | None = None) -> None:
         maxsize = min(operator.index(maxsize), _LARGEST_SIZE)
-        home = private.process.own_home()
-        app = private.process.app(home)
+        home = private.process().own_home()
+        app = private.process().app(home)
         reader, hold = os.pipe()
         try:
             name = run(private.declare(app, maxsize if maxsize > 0 else "unlimited", reader))
@@ -55,12 +56,12 @@ class Queue(Generic[T]):
         finally:
             os.close(reader)
         self._attach(home, name, maxsize if maxsize > 0 else _LARGEST_SIZE, hold)
-        self._use(app)
+        self._app = app
 
     def _attach(self, home: str, name: str, maxsize: int, hold: int) -> None:
         """The queue lasts while any process has `hold` open."""
         self._home, self._name, self._maxsize, self._hold = home, name, maxsize, hold
-        self._app: App = _UNCONNECTED
+        self._app = UNCONNECTED
         self._closed_in: int | None = None
         self._closed_after_put = False
         weakref.finalize(self, os.close, hold).atexit = False
@@ -91,8 +92,10 @@ class Queue(Generic[T]):
                     else:
                         self._app.send(self._name, pieces[0], timeout=timeout)
                     return
-                except (Closed, *_GONE):
+                except _NOT_REACHED:
                     pass
+                except OutcomeUnknown as error:
+                    raise _gone() from error
             self._put_pieces(pieces, timeout)
         except Timeout:
             if timeout is None:
@@ -119,21 +122,23 @@ class Queue(Generic[T]):
 
     def get(self, block: bool = True, timeout: float | None = None) -> T:
         """Remove and return the oldest item, or raise `queue.Empty`."""
+        # The glue takes and unpickles in one step, so that no exception here can lose the item.
         try:
             try:
                 if block and timeout is None:
-                    message = self._app.recv(self._name)
-                else:
-                    message = self._app.recv(self._name, timeout=_patience(block, timeout))
-            except (Closed, *_GONE):
-                message = self._connect_and_receive(_patience(block, timeout))
+                    return self._app._receiver(self._name).unpickled  # type: ignore[no-any-return]
+                return self._receiver(self._app, block, timeout).unpickled  # type: ignore[no-any-return]
+            except _NOT_REACHED:
+                self._check_open()
+            try:
+                return self._receiver(self._connect(), block, timeout).unpickled  # type: ignore[no-any-return]
+            except _NOT_REACHED as error:
+                raise _gone() from error
         except Timeout:
             raise queue.Empty from None
-        return loads(message.view)  # type: ignore[no-any-return]
 
-    def _connect_and_receive(self, timeout: float | None) -> Message:
-        self._check_open()
-        return self._call(lambda app: app.recv(self._name, timeout=timeout))
+    def _receiver(self, app: App, block: bool, timeout: float | None) -> Receiver:
+        return app._receiver(self._name, timeout=_patience(block, timeout))
 
     def put_nowait(self, obj: T) -> None:
         self.put(obj, False)
@@ -154,9 +159,9 @@ class Queue(Generic[T]):
 
     def close(self) -> None:
         """This process will put and get no more. Others go on."""
-        if self._app is not _UNCONNECTED:
+        if self._app is not UNCONNECTED:
             self._closed_after_put = self._name in self._app._lifeline.line.routes
-        self._closed_in, self._app = os.getpid(), _UNCONNECTED
+        self._closed_in, self._app = os.getpid(), UNCONNECTED
 
     def join_thread(self) -> None:
         """There is no feeder thread to wait for: an item is in the queue once it has been put."""
@@ -170,21 +175,25 @@ class Queue(Generic[T]):
             raise ValueError(f"Queue {self!r} is closed")
 
     def _call(self, action: Callable[[App], R]) -> R:
-        """Act through this process's connection, making it if need be."""
         try:
-            app = private.process.app(self._home)
-            if self._app is not app and self._closed_in != os.getpid():
-                self._use(app)
-            return action(app)
-        except (Closed, *_GONE) as error:
-            if private.process.has_left and threading.current_thread().daemon:
-                raise SystemExit from None  # It ends the thread without a word.
-            raise NoRuntime(
-                "this queue is gone: the process that made it has ended, or its runtime was killed"
-            ) from error
+            return action(self._connect())
+        except (*_NOT_REACHED, OutcomeUnknown) as error:
+            raise _gone() from error
 
-    def _use(self, app: App) -> None:
-        self._app = app
+    def _connect(self) -> App:
+        """This process's connection, made if need be."""
+        app = private.process().app(self._home)
+        if self._closed_in != os.getpid():
+            self._app = app
+        return app
+
+
+def _gone() -> BaseException:
+    if private.process().has_left and threading.current_thread().daemon:
+        return SystemExit()  # It ends the thread without a word.
+    return NoRuntime(
+        "this queue is gone: the process that made it has ended, or its runtime was killed"
+    )
 
 
 def _patience(block: bool, timeout: float | None) -> float | None:

@@ -1,15 +1,14 @@
 """The private runtime of a process's queues, and its connections to such runtimes."""
 
-import os
 import threading
 from contextlib import suppress
 from multiprocessing.util import Finalize
 from typing import Literal
 
-from ipcrt import control
+from ipcrt import _glue, control
 from ipcrt.client.app import App, new_lifeline
 from ipcrt.client.connection import Lost
-from ipcrt.client.operation import Operation, run
+from ipcrt.client.operation import FOREVER, Operation, run
 from ipcrt.errors import Error, NoRuntime
 from ipcrt.home import Home
 from ipcrt.runtime import Runtime
@@ -36,19 +35,19 @@ class Process:
             if self._runtime is None or self._runtime.pid is None:
                 self._stop_runtime()
                 self._runtime = _start_runtime()
-                _inherited_runtimes.append(self._runtime)
                 Finalize(None, self._leave, exitpriority=_AFTER_ALL_ELSE)
             return str(self._runtime.home)
 
     def app(self, home: str) -> App:
-        with self._lock:
-            if home not in self._apps:
-                # Not `connect`, which would close it at exit while the queues are still in use.
-                app = App(new_lifeline(None, home, 0, {}))
-                run(app._lifeline.open(app))
-                self._apps[home] = app
-                Finalize(None, self._leave, exitpriority=_AFTER_ALL_ELSE)
-            return self._apps[home]
+        if home not in self._apps:
+            # Not `connect`, which would close it at exit while the queues are still in use.
+            app = App(lifeline := new_lifeline(None, home, 0, {}))
+            lifeline.verdict_grace = FOREVER  # `put` has no way to say that it does not know.
+            run(lifeline.open(app))
+            Finalize(None, self._leave, exitpriority=_AFTER_ALL_ELSE)
+            if self._apps.setdefault(home, app) is not app:  # A thread or a handler was quicker.
+                app.close()
+        return self._apps[home]
 
     def _leave(self) -> None:
         """A child's threads are joined after this; its runtime then ends by itself, with it."""
@@ -92,12 +91,11 @@ def declare(app: App, size: int | Literal["unlimited"], pipe: int) -> Operation[
     return name
 
 
-def _start_afresh() -> None:
-    global process
-    process = Process()
+def process() -> Process:
+    generation = _glue.generation()
+    return _processes.get(generation) or _processes.setdefault(generation, Process())
 
 
-process = Process()
-# Kept so that a forked child does not take its parent's supervisor for a subprocess that it leaked.
-_inherited_runtimes: list[Runtime] = []
-os.register_at_fork(after_in_child=_start_afresh)
+# Those of ancestors are kept, so that a forked child does not take its parent's supervisor for a
+# subprocess that it leaked.
+_processes: dict[int, Process] = {}

@@ -2,6 +2,7 @@
 
 import ctypes
 
+import numpy
 import pytest
 
 import ipcrt
@@ -33,9 +34,44 @@ def test_what_is_written_arrives(asker, worker, size, options):
 
 def test_reader_sees_the_very_memory_that_was_written(asker, worker):
     with asker.loan("worker", MIB) as buffer:
-        kept = (ctypes.c_char * MIB).from_buffer(buffer)
+        address = address_of(buffer)
     view = worker.recv(timeout=PATIENCE).view
-    kept[5] = b"x"
+    ctypes.memset(address + 5, ord("x"), 1)
+    assert view[5:6] == b"x"
+
+
+WRITERS = {
+    "frombuffer": lambda buffer: numpy.frombuffer(buffer, "u1"),
+    "ndarray": lambda buffer: numpy.ndarray(len(buffer), "u1", buffer),
+    "slice": lambda buffer: buffer[:],
+    "ctypes": lambda buffer: (ctypes.c_ubyte * len(buffer)).from_buffer(buffer),
+}
+
+
+@pytest.mark.parametrize("size", [100, 3_001, 300_001, 3 * MIB])
+@pytest.mark.parametrize("writer", WRITERS)
+def test_what_outlives_the_block_cannot_alter_the_message(asker, worker, writer, size):
+    for number in range(4):  # The later ones use the places of the earlier.
+        with asker.loan("worker", size, headers={"n": number}) as buffer:
+            buffer[:] = body = noise(size + number)[number:]
+            kept = WRITERS[writer](buffer)
+        assert bytes(kept) == body
+        for index in 0, size // 2, -1:
+            kept[index] ^= 1
+        asker.send("worker", neighbour := noise(1000))
+        message = worker.recv(timeout=PATIENCE)
+        assert (message.body, message.headers) == (body, {"n": number})
+        assert take(worker, 1) == [neighbour]
+        worker.flush()
+
+
+def test_array_that_outlives_the_block_costs_no_copy(asker, worker):
+    with asker.loan("worker", MIB) as buffer:
+        array = numpy.frombuffer(buffer, "u1")
+    view = worker.recv(timeout=PATIENCE).view
+    address = array.ctypes.data
+    del array
+    ctypes.memset(address + 5, ord("x"), 1)
     assert view[5:6] == b"x"
 
 

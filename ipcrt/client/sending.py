@@ -167,8 +167,8 @@ def refusal(ticket: Ticket, route: OpenRoute | None, timeout: float | None) -> E
             )
         case lib.IPCRT_NOT_STORED:
             return StoreError(
-                f"nothing was sent to {to}: the store's disk is full or failing; "
-                "drain the queues or free some space"
+                f"nothing was sent to {to}: the store's disk is full or failing, or its files have "
+                "gone; `ipcrt doctor` says which"
             )
     return OutcomeUnknown(f"the store failed while writing to {to}; the message may have survived")
 

@@ -10,11 +10,11 @@ from support.waiting import wait_until
 
 
 def shared_mappings(name):
-    """Each memfd mapping whose name starts with `name`, as an array over the memory itself."""
+    """Each shared memfd mapping whose name starts with `name`, as an array over the memory itself."""
     gc.collect()  # or a closed app's mapping could go while it is being read
     mappings = []
     for line in Path("/proc/self/maps").read_text().splitlines():
-        if f"/memfd:{name}" in line:
+        if f"/memfd:{name}" in line and line.split()[1].endswith("s"):
             start, end = (int(edge, 16) for edge in line.split()[0].split("-"))
             mappings.append((ctypes.c_char * (end - start)).from_address(start))
     return mappings

@@ -10,7 +10,7 @@ from support.waiting import wait_until
 
 
 def shared_mappings(name):
-    """Each shared memfd mapping whose name starts with `name`, as an array over the memory itself."""
+    """Each shared mapping of a memfd whose name starts with `name`, as an array over it."""
     gc.collect()  # or a closed app's mapping could go while it is being read
     mappings = []
     for line in Path("/proc/self/maps").read_text().splitlines():

@@ -47,22 +47,22 @@ bench: build $(VENV)/.peers
 
 # `make test` has the same test, with a few faults. DISTANT=1 needs root, iproute2 and /dev/net/tun.
 test-links: build
-	IPCRT_TEST_FAULTS=100 IPCRT_TEST_DISTANT=$(DISTANT) $(BIN)/pytest tests/links/test_cuts_and_kills.py $(ARGS)
+	IPCRT_TEST_FAULTS=100 IPCRT_TEST_DISTANT=$(DISTANT) $(BIN)/pytest tests/daemon/links/test_cuts_and_kills.py $(ARGS)
 
 # `make test` has the same tests, with a fifth of the kills.
 test-kills: build
-	IPCRT_TEST_KILLS=1000 $(BIN)/pytest tests/local/test_kills.py $(ARGS)
+	IPCRT_TEST_KILLS=1000 $(BIN)/pytest tests/daemon/dispatcher/apps/test_kills.py $(ARGS)
 
 soak: build
 	IPCRT_TEST_SEED=$(or $(SEED),1) IPCRT_SOAK_SECONDS=$(or $(DURATION),30) $(BIN)/pytest --capture=tee-sys tests/soak $(ARGS)
 
 # Starts and stops a RabbitMQ cluster of its own, so it needs the rabbitmq-server package.
 test-brokers: build
-	$(BIN)/pytest tests/brokers $(ARGS)
+	$(BIN)/pytest tests/daemon/gateways/rabbitmq $(ARGS)
 
 # Needs Ruby with the stomp gem: Debian's ruby-stomp.
 test-stomp: build
-	IPCRT_TEST_RUBY=1 $(BIN)/pytest tests/stomp/test_ruby.py $(ARGS)
+	IPCRT_TEST_RUBY=1 $(BIN)/pytest tests/daemon/gateways/stomp/test_ruby.py $(ARGS)
 
 test-limits: build
 	$(BIN)/pytest --numprocesses 2 -m heavy tests/limits $(ARGS)
@@ -76,7 +76,7 @@ test-install: build
 	tests/install/check $(BIN)/python
 
 test-c:
-	$(MAKE) -C tests/c
+	$(MAKE) -C tests/csrc
 
 model:
 	$(MAKE) -C tests/model

@@ -27,7 +27,7 @@ static inline struct ipcrt_id ipcrt_id_parse(const uint8_t *digits) {
     return id;
 }
 
-/* The places of the text fields that C reads. ipcrt/origin.py has them all. */
+/* The places of the text fields that C reads. ipcrt/_protocol/origin.py has them all. */
 enum ipcrt_origin_field {
     IPCRT_TO_FIELD = 2,
     IPCRT_TOPIC_FIELD = 4,

@@ -1,16 +1,18 @@
 """Messaging between processes at shared-memory speed, with the guarantees of a message queue."""
 
-from ipcrt import signals  # noqa: F401 - first, to block signals if this is `ipcrt serve`
+from ipcrt._base import signals as _signals  # noqa: F401 - first, for `ipcrt serve`
 
 # isort: split
 from typing import TYPE_CHECKING, Any
 
+from ipcrt._base.names import Address
+from ipcrt._client.app import App, connect
+from ipcrt._client.message import Death, Message
+from ipcrt._client.receipt import Receipt
+from ipcrt._client.transaction import Transaction
 from ipcrt._glue import Loan
-from ipcrt.client.app import App, connect
-from ipcrt.client.message import Death, Message
-from ipcrt.client.receipt import Receipt
-from ipcrt.client.transaction import Transaction
-from ipcrt.control import QueueInfo, Waiter
+from ipcrt._protocol.control import QueueInfo, Waiter
+from ipcrt._protocol.settings import Limit, Match, Trigger
 from ipcrt.errors import (
     Closed,
     ConfigError,
@@ -28,14 +30,12 @@ from ipcrt.errors import (
     TooLarge,
     Undeliverable,
 )
-from ipcrt.names import Address
-from ipcrt.settings import Limit, Match, Trigger
 
 if TYPE_CHECKING:
     from ipcrt import aio as aio
-    from ipcrt.queue.joinable import JoinableQueue
-    from ipcrt.queue.plain import Queue
-    from ipcrt.runtime import Runtime
+    from ipcrt._client.queue.joinable import JoinableQueue
+    from ipcrt._client.queue.plain import Queue
+    from ipcrt._client.runtime import Runtime
 
 __all__ = [
     "Address",
@@ -73,9 +73,9 @@ __all__ = [
 
 # Loaded on first use, to keep `import ipcrt` quick.
 _LATE = {
-    "JoinableQueue": "ipcrt.queue.joinable",
-    "Queue": "ipcrt.queue.plain",
-    "Runtime": "ipcrt.runtime",
+    "JoinableQueue": "ipcrt._client.queue.joinable",
+    "Queue": "ipcrt._client.queue.plain",
+    "Runtime": "ipcrt._client.runtime",
 }
 
 

@@ -1,3 +1,3 @@
-from ipcrt.cli import main
+from ipcrt._cli import main
 
 main()

@@ -2,12 +2,12 @@ import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeVar, overload
 
-from ipcrt.client import receipt
-from ipcrt.client.connection import Connection
-from ipcrt.client.message import Death
-from ipcrt.client.selector import Selectors
-from ipcrt.names import Address
-from ipcrt.settings import Match
+from ipcrt._base.names import Address
+from ipcrt._client import receipt
+from ipcrt._client.connection import Connection
+from ipcrt._client.message import Death
+from ipcrt._client.selector import Selectors
+from ipcrt._protocol.settings import Match
 
 _T = TypeVar("_T")
 

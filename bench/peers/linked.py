@@ -13,8 +13,8 @@ from bench.cases import Effort
 from bench.crew import PATIENCE_SECONDS
 from bench.peers.base import Port
 from bench.peers.ipcrt import PlainPort, connect
-from ipcrt.bridge.identity import KeyFile
-from ipcrt.home import Home
+from ipcrt._base.home import Home
+from ipcrt._daemon.links.bridge.identity import KeyFile
 
 NEAR, FAR = "near", "far"
 

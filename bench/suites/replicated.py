@@ -17,8 +17,8 @@ from bench.cases import RATE, Case, Effort, Row, Sample, Target, expect
 from bench.crew import Seat, alone
 from bench.peers.ipcrt import connect, home
 from bench.suites.store import IN_FLIGHT, LAP, drain, timed
-from ipcrt.gateways.rabbitmq import consumer, publisher
-from ipcrt.gateways.rabbitmq.cluster import ARGUMENTS
+from ipcrt._daemon.gateways.rabbitmq import consumer, publisher
+from ipcrt._daemon.gateways.rabbitmq.cluster import ARGUMENTS
 
 LAPS_A_SECOND = 40  # of effort: about what the cluster takes
 

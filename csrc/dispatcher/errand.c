@@ -1,6 +1,6 @@
 /* Across a link, a reply or a "consumed" receipt can be lost. So the sender's system keeps an
  * errand for each message that awaits one, and the others keep a trail for each entry that is such
- * a message or its reply. ipcrt/dispatcher/inquiries.py compares the two. */
+ * a message or its reply. ipcrt/_daemon/dispatcher/inquiries.py compares the two. */
 #include "model.h"
 
 /* An answer that took another way than the report of its absence has this long to arrive. */

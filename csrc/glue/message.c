@@ -1,5 +1,5 @@
 /* Message and Origin. Fields become Python objects only when they are asked for. The methods that
- * are not per-message work are added by ipcrt/client/message.py. */
+ * are not per-message work are added by ipcrt/_client/message.py. */
 #include "glue.h"
 
 Origin *origin_new(const void *bytes, size_t size) {

@@ -15,12 +15,13 @@ from msgspec import inspect
 from fuzz.arbitrary import Arbitrary
 
 with atheris.instrument_imports(include=["ipcrt"]):
-    from ipcrt import control, kernel
+    from ipcrt._base import kernel
+    from ipcrt._base.home import Home
     from ipcrt._core import lib
-    from ipcrt.dispatcher import configuration
-    from ipcrt.dispatcher.system import System
-    from ipcrt.home import Home
-    from ipcrt.settings import QueueSettings
+    from ipcrt._daemon.dispatcher import configuration
+    from ipcrt._daemon.dispatcher.system import System
+    from ipcrt._protocol import control
+    from ipcrt._protocol.settings import QueueSettings
 
 CONFIG = 'system = "s"\n[queue.fixed]\ntopics = ["t*"]\n[alias]\nother = "q"\n'
 NAMES = ["q", "app", "fixed", "other", "q@s", "q@far", "t", "t*", "*", "", "s", "size", "1s"]
@@ -99,7 +100,7 @@ def main():
     # There is no supervisor to signal, and fuzzed text must not run as a program.
     mock.patch.object(configuration, "announce").start()
     mock.patch("subprocess.Popen", side_effect=FileNotFoundError(2, "no programs here")).start()
-    mock.patch("ipcrt.logs.setup").start()
+    mock.patch("ipcrt._daemon.common.logs.setup").start()
     home = Home(tempfile.mkdtemp())
     for folder in home.data_path, home.run_path:
         os.mkdir(folder)

@@ -9,13 +9,15 @@ from msgspec import inspect
 
 from fuzz.arbitrary import Arbitrary
 
-with atheris.instrument_imports(include=["ipcrt.links", "ipcrt.origin", "ipcrt.names"]):
-    from ipcrt.links import frames
-    from ipcrt.links.host import Admitted, Progress
-    from ipcrt.origin import Origin
-    from links.simulation import network
-    from links.simulation.spool import Message
-    from links.simulation.world import World
+with atheris.instrument_imports(
+    include=["ipcrt._daemon.links.protocol", "ipcrt._protocol.origin", "ipcrt._base.names"]
+):
+    from daemon.links.protocol import network
+    from daemon.links.protocol.spool import Message
+    from daemon.links.protocol.world import World
+    from ipcrt._daemon.links.protocol import frames
+    from ipcrt._daemon.links.protocol.host import Admitted, Progress
+    from ipcrt._protocol.origin import Origin
 
 *ROUTE, BODY = (field.type for field in inspect.type_info(frames.Frame).fields)
 ROUTES = [("b", ["a"], None), ("b", ["a"], ["b"]), ("d", ["a"], None), ("a", ["d"], ["a", "b"])]

@@ -4,8 +4,8 @@ import sys
 
 import atheris
 
-with atheris.instrument_imports(include=["ipcrt.gateways.stomp.frames"]):
-    from ipcrt.gateways.stomp.frames import Parser, ProtocolError, encode_head
+with atheris.instrument_imports(include=["ipcrt._daemon.gateways.stomp.frames"]):
+    from ipcrt._daemon.gateways.stomp.frames import Parser, ProtocolError, encode_head
 
 MAX_FRAME = 200
 # Bytes above 247 are never UTF-8, so they can stand for words that are slow to discover.

@@ -5,8 +5,8 @@ import pkgutil
 
 import ipcrt
 
-LEFT_OUT = "ipcrt.__main__", "ipcrt.client.arrays"  # One would run; one needs the user's NumPy.
-EXTRAS = "ipcrt.gateways.rabbitmq."
+LEFT_OUT = "ipcrt.__main__", "ipcrt._client.arrays"  # One would run; one needs the user's NumPy.
+EXTRAS = "ipcrt._daemon.gateways.rabbitmq."
 
 for module in pkgutil.walk_packages(ipcrt.__path__, "ipcrt."):
     if module.name not in LEFT_OUT and not module.name.startswith(EXTRAS):

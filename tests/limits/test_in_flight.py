@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 import ipcrt
-from links.network import Network
+from daemon.links.network import Network
 from support import PATIENCE, wait_until
 
 MIB = 1 << 20

@@ -13,12 +13,12 @@ from functools import partial
 import psutil
 
 from bench import slow_disk
-from links.network import EVERYONE, Network
-from links.topologies import ANYTHING
+from daemon.links.network import EVERYONE, Network
+from daemon.links.topologies import ANYTHING
+from daemon.store.disks import SmallDisk
 from soak import workers
 from soak.ledger import Ledger
 from soak.traffic import QUEUES, SYSTEMS
-from store.disks import SmallDisk
 from support import Child, wait_until
 
 DRAIN_SECONDS = 60

@@ -6,7 +6,7 @@ import ssl
 import psutil
 import trustme
 
-from ipcrt.gateways.stomp.frames import Parser, encode_head
+from ipcrt._daemon.gateways.stomp.frames import Parser, encode_head
 from support.waiting import PATIENCE, wait_until
 
 PASSWORD = "s3cret: with a \\ in it"
@@ -89,7 +89,9 @@ class Gateway:
     @property
     def process(self) -> psutil.Process:
         def find():
-            return [p for p in self.system.processes() if "ipcrt.gateways.stomp" in p.cmdline()]
+            return [
+                p for p in self.system.processes() if "ipcrt._daemon.gateways.stomp" in p.cmdline()
+            ]
 
         return wait_until(find, "a STOMP listener")[0]
 

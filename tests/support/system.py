@@ -13,8 +13,8 @@ import posix_ipc
 import psutil
 
 import ipcrt
-from ipcrt import admin, counters
-from ipcrt.home import Home
+from ipcrt._base.home import Home
+from ipcrt._protocol import admin, counters
 from support.children import has_ended, popen
 from support.ports import HeldPort
 from support.waiting import PATIENCE, wait_until
@@ -78,7 +78,14 @@ class System:
 
     def launch(self):
         """Start the supervisor without waiting for it to serve."""
-        command = [*self._prefix, sys.executable, "-m", "ipcrt.supervisor", "--home", self.home]
+        command = [
+            *self._prefix,
+            sys.executable,
+            "-m",
+            "ipcrt._daemon.supervisor",
+            "--home",
+            self.home,
+        ]
         with self._log_path.open("a") as log:
             self.process = popen(
                 command,
@@ -116,7 +123,11 @@ class System:
 
         def find():
             with contextlib.suppress(psutil.NoSuchProcess):
-                return [each for each in self.processes() if "ipcrt.dispatcher" in each.cmdline()]
+                return [
+                    each
+                    for each in self.processes()
+                    if "ipcrt._daemon.dispatcher" in each.cmdline()
+                ]
 
         return wait_until(find, "a dispatcher")[0]
 

@@ -1,0 +1,70 @@
+"""Messages, as reports show them."""
+
+import base64
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+import msgspec
+
+from ipcrt import Message
+from ipcrt._cli import output
+from ipcrt._core import lib
+from ipcrt._glue import ARRAY_HEADER
+
+_PREVIEW_BYTES = 40
+_FIELDS = (
+    *("id", "sender", "to", "path", "topic", "type", "priority", "persistent"),
+    *("created", "expires", "deliveries", "correlation_id", "headers"),
+)
+
+
+def record(message: Message) -> dict[str, Any]:
+    """The fields of a message. A body that is not UTF-8 comes as `body_base64`."""
+    fields = {name: getattr(message, name) for name in _FIELDS}
+    if message.dead:
+        dead = message.dead
+        fields["dead"] = {"reason": dead.reason, "destination": dead.destination, "time": dead.time}
+    return fields | {"size": len(message.body)} | body_field(message.body) | _meaning(message)
+
+
+def body_field(body: bytes) -> dict[str, str]:
+    try:
+        return {"body": body.decode()}
+    except UnicodeDecodeError:
+        return {"body_base64": base64.b64encode(body).decode()}
+
+
+def _meaning(message: Message) -> dict[str, Any]:
+    """`value` or `array`, for a body that was sent as one and that JSON can express."""
+    with suppress(ValueError, TypeError, RecursionError):
+        if message._content == lib.IPCRT_VALUE:
+            return {"value": _plain(msgspec.msgpack.decode(message.view))}
+        if message._content == lib.IPCRT_ARRAY:
+            dtype, shape = message._all_headers.get(ARRAY_HEADER, ())
+            return {"array": _plain({"dtype": dtype, "shape": shape})}
+    return {}
+
+
+def _plain(value: object) -> object:
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def readable(message: Message) -> bytes:
+    """The body for a person: a value as JSON, an array as its dtype and shape."""
+    meaning = _meaning(message)
+    return msgspec.json.encode(meaning.get("value", meaning)) if meaning else message.body
+
+
+def body_text(body: bytes) -> str:
+    return body.decode(errors="backslashreplace")
+
+
+def preview(body: bytes, limit: int = _PREVIEW_BYTES) -> str:
+    if len(body) <= limit:
+        return body_text(body)
+    return f"{body_text(body[:limit])}... ({output.size(len(body))})"
+
+
+def say_records(messages: Iterable[Message]) -> None:
+    output.say_json_list(record(message) for message in messages)

@@ -1,0 +1,253 @@
+"""The asyncio app. `ipcrt.App` documents each call."""
+
+import os
+import sys
+from collections.abc import AsyncIterator, Coroutine, Generator, Iterable, Sequence
+from functools import partial
+from time import monotonic
+from types import CoroutineType
+from typing import Any, Literal, Self, overload
+
+from ipcrt._base.home import Home
+from ipcrt._client import queues, receiving, sending, subscriptions
+from ipcrt._client.aio.driver import Errands, Turns, drive
+from ipcrt._client.aio.endpoint import AsyncEndpoint, reply
+from ipcrt._client.aio.parts import Loan, Receipt, Transaction
+from ipcrt._client.app import BaseApp, close_when_forgotten, is_failure, new_lifeline
+from ipcrt._client.exclusion import Exclusion
+from ipcrt._client.lifeline import Lifeline
+from ipcrt._glue import Message
+from ipcrt._protocol.control import QueueInfo
+from ipcrt._protocol.settings import Match, QueueSettings
+from ipcrt.errors import Closed, MessagesLost, Timeout
+
+
+def connect(
+    name: str | None = None,
+    *,
+    home: str | os.PathLike[str] | None = None,
+    reconnect_timeout: float | None = 30,
+    **queue_settings: Any,
+) -> "Connecting":
+    """As `ipcrt.connect`. Await the result, or use it in `async with`."""
+    return Connecting(_open(new_lifeline(name, home, reconnect_timeout, queue_settings)))
+
+
+async def connect_as_runtime(home: Home, name: str) -> "App":
+    """Under a reserved name, and for one connection only."""
+    app = await _open(Lifeline(home, name, QueueSettings(), 0))
+    app._lifeline.reconnects = False
+    return app
+
+
+async def _open(lifeline: Lifeline) -> "App":
+    app = App(lifeline)
+    try:
+        await drive(lifeline.open(app._endpoint))
+        close_when_forgotten(app._endpoint, lifeline)
+        return app
+    except BaseException:
+        lifeline.abandon()
+        raise
+
+
+class Connecting(Coroutine[Any, Any, "App"]):
+    """A coroutine that is also a context manager, which closes the app."""
+
+    def __init__(self, opening: Coroutine[Any, Any, "App"]) -> None:
+        self._opening = opening
+
+    def __await__(self) -> Generator[Any, None, "App"]:
+        return self._opening.__await__()
+
+    def send(self, value: Any) -> Any:
+        return self._opening.send(value)
+
+    def throw(self, *exception: Any) -> Any:
+        return self._opening.throw(*exception)
+
+    def close(self) -> None:
+        self._opening.close()
+
+    async def __aenter__(self) -> "App":
+        self._app = await self._opening
+        return self._app
+
+    async def __aexit__(self, kind: type | None, *_: object) -> None:
+        await self._app.__aexit__(kind)
+
+
+class App(BaseApp):
+    """A named connection to a system. The tasks of one event loop may share it."""
+
+    def __init__(self, lifeline: Lifeline) -> None:
+        self._lifeline = lifeline
+        self._endpoint: Any = AsyncEndpoint(lifeline)
+        self._turns, self._errands = Turns(lifeline), Errands()
+        lifeline.staging = Exclusion(object)  # Each commit is a caller of its own.
+        lifeline.see_through = self._errands.start
+        lifeline.reply_later = partial(reply, self._turns)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, kind: type | None, *_: object) -> None:
+        try:
+            await self.close()
+        except MessagesLost:
+            if kind is None:  # Otherwise it has been logged, and would hide the first exception.
+                raise
+
+    async def close(self) -> None:
+        """Flush, give back what is unacknowledged, and disconnect."""
+        try:
+            await self._errands.finish()
+            await drive(self._lifeline.close(failed=is_failure(sys.exception())))
+        finally:
+            if not self._lifeline.ended:
+                self._lifeline.abandon()
+            if (line := self._lifeline.line).watcher and not line.usable:
+                line.watcher.stop()
+
+    async def flush(self) -> None:
+        """Return once every earlier send and ack has taken effect."""
+        await self._errands.finish()
+        await self._turns.run(self._lifeline.flush())
+
+    async def wait_for(self, queue: str, timeout: float | None = None) -> None:
+        """Return once an app or a standing queue has that name."""
+        await self._turns.run(queues.wait_for(self._lifeline, queue, timeout))
+
+    @overload
+    async def send(
+        self, to: str, body: Any, *, confirm: Literal["arrived", "consumed"], **options: Any
+    ) -> Receipt: ...
+    @overload
+    async def send(self, to: str, body: Any, **options: Any) -> Receipt | None: ...
+    async def send(self, to: str, body: Any, **options: Any) -> Receipt | None:
+        """Send a message, and return once it has a place. Cancelling withdraws it, if in time."""
+        if monotonic() > self._turns.due:
+            await self._turns.give_way()
+        rest = self._endpoint.send(to, body, **options)
+        return await rest if type(rest) is CoroutineType else rest  # type: ignore[no-any-return]
+
+    async def send_many(
+        self, to: str, bodies: Iterable[Any], **options: Any
+    ) -> list[Receipt] | None:
+        """As `send`, for each body. If it raises, `.sent` on the error says how many went."""
+        await self._turns.give_way_if_due()
+        batch = sending.Batch(to, bodies, options)
+        if batch.start(self._lifeline.line):
+            return None
+        return await drive(batch.finish(self._lifeline, Receipt))  # type: ignore[no-any-return]
+
+    async def publish(self, topic: str, body: Any, **options: Any) -> None:
+        """Send a message to each subscriber, and return once it has a place with all of them."""
+        if monotonic() > self._turns.due:
+            await self._turns.give_way()
+        if rest := self._endpoint.publish(topic, body, **options):
+            await rest
+
+    async def request(self, to: str, body: Any, **options: Any) -> Message:
+        """Send a request, and return its reply."""
+        await self._turns.give_way_if_due()
+        asking: Coroutine[Any, Any, Message] = self._endpoint.request(to, body, **options)
+        return await asking
+
+    def loan(self, to: str, nbytes: int, **options: Any) -> Loan:
+        """For `async with`: a buffer in shared memory, which is sent when the block ends."""
+        return Loan(self._endpoint.loan(to, nbytes, **options), self._turns)
+
+    async def recv(self, queue: receiving.Queues = None, **options: Any) -> Message:
+        """Take the next matching message. If it is cancelled, it has taken nothing."""
+        if monotonic() > self._turns.due:
+            await self._turns.give_way()
+        receiver = self._endpoint._receiver(queue, **options)
+        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
+
+    async def recv_many(self, queue: receiving.Queues = None, **options: Any) -> list[Message]:
+        """Wait for one matching message, and take those that are there."""
+        await self._turns.give_way_if_due()
+        receiver = self._endpoint._batch_receiver(queue, **options)
+        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
+
+    def messages(self, queue: receiving.Queues = None, **options: Any) -> AsyncIterator[Message]:
+        """Iterate until the app closes, or `timeout` passes with no message."""
+        return _Messages(self, queue, options)
+
+    def browse(
+        self,
+        queue: receiving.Queues = None,
+        *,
+        sender: str | None = None,
+        type: str | None = None,
+        id: str | None = None,
+        correlation_id: str | None = None,
+        any_of: Sequence[Match] | None = None,
+    ) -> AsyncIterator[Message]:
+        """Iterate over the waiting messages, in the order of delivery, without taking them."""
+        selectors = sender, type, id, correlation_id, any_of
+        return _browse(receiving.Browser(self._lifeline, queue, selectors), self._turns)
+
+    async def subscribe(self, pattern: str) -> None:
+        """From now on, put what is published to the topics that fit in this app's queue."""
+        await self._turns.run(subscriptions.subscribe(self._lifeline, pattern))
+
+    async def unsubscribe(self, pattern: str) -> None:
+        """End the subscription with that very pattern, if there is one."""
+        await self._turns.run(subscriptions.unsubscribe(self._lifeline, pattern))
+
+    async def watch(self, pattern: str) -> None:
+        """From now on, put a message in this app's queue when an app that fits joins or leaves."""
+        await self._turns.run(subscriptions.watch(self._lifeline, pattern))
+
+    def transaction(self, timeout: float | None = None) -> Transaction:
+        """For `async with`: gather sends and acks; `timeout` bounds the commit's wait."""
+        return Transaction(self._lifeline, timeout, self._turns)
+
+    async def declare(self, name: str, **queue_settings: Any) -> None:
+        """Make a standing queue, unless it exists with the settings given."""
+        await self._turns.run(queues.declare(self._lifeline, name, queue_settings))
+
+    async def alter(self, name: str, **queue_settings: Any) -> None:
+        """Change the settings given; `None` puts one back to its default."""
+        await self._turns.run(queues.alter(self._lifeline, name, queue_settings))
+
+    async def delete(self, name: str) -> None:
+        """Remove a standing queue, dead-lettering what it holds."""
+        await self._turns.run(queues.delete(self._lifeline, name))
+
+    async def purge(self, name: str) -> int:
+        """Discard the messages that are waiting, and return how many."""
+        return await self._turns.run(queues.purge(self._lifeline, name))
+
+    async def info(self, name: str | None = None) -> QueueInfo:
+        return await self._turns.run(queues.info(self._lifeline, name))
+
+    async def queues(self) -> list[str]:
+        """The names of the queues that this app may ask about."""
+        return await self._turns.run(queues.list_all(self._lifeline))
+
+    async def retry(self, message: Message, to: str | None = None) -> None:
+        """Send a dead letter again, as from its first sender, and remove it, in one step."""
+        await self._turns.run(queues.retry(self._lifeline, message, to))
+
+
+class _Messages(AsyncIterator[Message]):
+    """Not a generator, which a cancelled `anext` would end."""
+
+    def __init__(self, app: App, queue: receiving.Queues, options: dict[str, Any]) -> None:
+        self._app, self._queue, self._options = app, queue, options
+
+    async def __anext__(self) -> Message:
+        try:
+            return await self._app.recv(self._queue, **self._options)
+        except (Closed, Timeout):
+            self._app._lifeline.check_not_inherited()
+            raise StopAsyncIteration from None
+
+
+async def _browse(browser: receiving.Browser, turns: Turns) -> AsyncIterator[Message]:
+    while (page := await turns.run(browser.next_page())) is not None:
+        for message in page:
+            yield message

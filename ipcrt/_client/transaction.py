@@ -1,0 +1,171 @@
+"""Transactions. They are gathered in the app, and the dispatcher sees nothing until the commit."""
+
+from typing import Any, Self
+
+from ipcrt import _glue
+from ipcrt._base import names
+from ipcrt._client import sending
+from ipcrt._client.connection import Lost, not_answering
+from ipcrt._client.lifeline import Lifeline, Line
+from ipcrt._client.message import check_unsettled
+from ipcrt._client.operation import Operation, guarded, run, with_grace
+from ipcrt._client.routes import OpenRoute
+from ipcrt._core import lib
+from ipcrt._glue import Draft, Message, Ticket
+from ipcrt.errors import Closed, Conflict, OutcomeUnknown, TooLarge, not_on_a_broker
+
+_MOST_STEPS = 10_000
+_MOST_ROUTES = lib.IPCRT_ROUTES // 4
+_MOST_TRIES = 100
+
+
+class BaseTransaction:
+    def __init__(self, lifeline: Lifeline, timeout: float | None) -> None:
+        _glue.deadline(timeout)
+        self._lifeline, self._timeout = lifeline, timeout
+        self._drafts: list[Draft] = []
+        self._route_keys: set[object] = set()
+        self._acks: dict[int, Message] = {}
+        self._open = True
+
+    def send(self, to: str, body: Any, **options: Any) -> None:
+        """As `App.send`, at the commit. For a confirmation, use `confirm_to`."""
+        self._check_room()
+        if not self._drafts or to != self._drafts[-1].to:
+            names.split_address(to)
+        draft = _glue.draft(to, body, **options)
+        if draft.flags and draft.confirm_to is None:
+            raise ValueError("a send in a transaction returns no receipt; use confirm_to")
+        if len(self._route_keys) >= _MOST_ROUTES and draft.route_key not in self._route_keys:
+            raise TooLarge(f"a transaction can use {_MOST_ROUTES:,} pairs of address and type")
+        sending.digest_key(draft)
+        draft.detach()
+        self._route_keys.add(draft.route_key)
+        self._drafts.append(draft)
+
+    def ack(self, message: Message) -> None:
+        """Acknowledge the message at the commit."""
+        self._check_room()
+        if not isinstance(message, Message):
+            raise TypeError(f"ack takes a Message, not {type(message).__name__}")
+        if message._session.name != self._lifeline.name:
+            raise ValueError(f"the message was taken by another app, {message._session.name!r}")
+        if message._flags & lib.IPCRT_REPLICATED:
+            raise not_on_a_broker("a transaction", message.to)
+        if message._settlement != _glue.FINAL:
+            check_unsettled(message)
+            self._acks[id(message)] = message
+
+    def _check_room(self) -> None:
+        if not self._open:
+            raise Closed("this transaction has ended")
+        if len(self._drafts) + len(self._acks) >= _MOST_STEPS:
+            raise TooLarge(f"a transaction holds at most {_MOST_STEPS:,} sends and acks")
+
+    def _end(self, commit: bool) -> Operation[None]:
+        was_open, self._open = self._open, False
+        try:
+            if commit and was_open and (self._drafts or self._acks):
+                yield from self._commit()
+        finally:
+            self._drafts, self._acks = [], {}
+
+    def _commit(self) -> Operation[None]:
+        deadline = _glue.deadline(self._timeout)
+        for draft in self._drafts:
+            draft.deadline = min(deadline, _glue.deadline(draft.timeout))
+        deadline = min([deadline, *(draft.deadline for draft in self._drafts)])
+        for _ in range(_MOST_TRIES):
+            line = yield from self._lifeline.current(deadline)
+            if (yield from self._try_commit(line, deadline)):
+                return
+        raise TooLarge("the transaction needs more routes or arenas than an app can keep open")
+
+    def _try_commit(self, line: Line, deadline: float) -> Operation[bool]:
+        routes: dict[int, OpenRoute] = {}
+        committed: list[Ticket] = []
+        try:
+            yield from self._lifeline.staging.run(self._publish(line, routes, committed, deadline))
+            yield from sending.await_verdict(self._lifeline, line, committed[0], deadline)
+        except Lost:
+            return False
+        except BaseException as interruption:
+            yield from sending.give_up(line, committed[0] if committed else None, interruption)
+            raise
+        ticket = committed[0]
+        if ticket.verdict == lib.IPCRT_DONE:
+            return True
+        if ticket.verdict not in sending.SEND_AGAIN:
+            raise self._refusal(ticket, routes.get(ticket.detail >> 16))
+        for route in routes.values():
+            line.outlets.forget(route)
+        return False
+
+    def _refusal(self, ticket: Ticket, route: OpenRoute | None) -> Exception:
+        if ticket.verdict == lib.IPCRT_NEVER_FITS and route and route.synchronous:
+            return ValueError(
+                f"{route.to!r} takes this message synchronously, which a transaction cannot do"
+            )
+        if ticket.verdict == lib.IPCRT_UNKNOWN:
+            return OutcomeUnknown("the store failed during the commit, which may have survived")
+        return sending.refusal(ticket, route, self._timeout)
+
+    def _publish(
+        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+    ) -> Operation[None]:
+        """The dispatcher stages one transaction at a time, so a signal handler's discards this
+        one's records. They are then written again, under a guard so as to get to the end."""
+        try:
+            yield from self._stage(line, routes, committed, deadline)
+            while not committed:
+                yield from guarded(self._stage(line, routes, committed, deadline))
+        except BaseException:
+            line.post(lib.IPCRT_UNSTAGE, 0, 0)
+            raise
+
+    def _stage(
+        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+    ) -> Operation[None]:
+        self._check_acks(line)
+        staging = line.stagings + 1
+        yield from line.record(lib.IPCRT_UNSTAGE, deadline=deadline)
+        checked: dict[object, OpenRoute] = {}
+        for draft in self._drafts:
+            kind = draft.route_key, draft.persistent, draft.flags, draft.key is None
+            if not (route := checked.get(kind)) or line.put(route, draft, True):
+                route = yield from sending.publish(line, draft, staged=True)
+                if route.replicated:
+                    raise not_on_a_broker("a transaction", route.to)
+                checked[kind] = routes[route.slot] = route
+            if draft.ticket:
+                line.tickets.pop(draft.ticket.serial, None)
+        while True:
+            seen = line.signal
+            line.commit(staging, tuple(self._acks.values()), committed)
+            if committed or line.stagings != staging:
+                return
+            self._check_acks(line)
+            if not (yield from line.changed(seen, with_grace(deadline))):
+                raise not_answering()
+
+    def _check_acks(self, line: Line) -> None:
+        for message in self._acks.values():
+            check_unsettled(message)
+            if message._session is not line:
+                raise Conflict(
+                    "nothing was done: the runtime restarted since a message in this transaction "
+                    "was taken, so that message will be delivered again"
+                )
+
+
+class Transaction(BaseTransaction):
+    """Sends and acks that take effect together when the block ends, or not at all.
+
+    After a rollback the app still holds the messages that it would have acknowledged.
+    """
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: type | None, *_: object) -> None:
+        run(self._end(commit=kind is None))

@@ -1,0 +1,1 @@
+"""What the system's processes share: their log, their start and their listeners' bounds."""

@@ -1,0 +1,172 @@
+"""Letting in messages from other systems, under this one's policy."""
+
+import itertools
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from msgspec import structs
+
+from ipcrt._base import names
+from ipcrt._config.policy import Who
+from ipcrt._core import ffi, lib
+from ipcrt._daemon.dispatcher.app import intern
+from ipcrt._daemon.dispatcher.arenas import Arenas
+from ipcrt._daemon.dispatcher.directory import Directory, NoRoute
+from ipcrt._daemon.dispatcher.queues import Queue
+from ipcrt._daemon.links.protocol.frames import HOP_LIMIT, BadFrame, Stream, decode_origin
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Progress
+from ipcrt._protocol.origin import Origin
+from ipcrt.errors import Denied, Error, NoSuchQueue, not_on_a_broker
+
+log = logging.getLogger("ipcrt.links")
+
+_MOST_DECISIONS = 8192
+_PROGRESS = {
+    lib.IPCRT_INTAKE_DONE: Progress.DONE,
+    lib.IPCRT_INTAKE_MORE: Progress.MORE,
+    lib.IPCRT_INTAKE_IN_LINE: Progress.IN_LINE,
+    lib.IPCRT_INTAKE_PAUSED: Progress.PAUSED,
+}
+_REFUSED = {lib.IPCRT_REJECTED: lib.IPCRT_EVICTED, lib.IPCRT_NEVER_FITS: lib.IPCRT_TOO_LARGE}
+
+
+class _Refuse(Exception):
+    def __init__(self, fate: int) -> None:
+        self.fate = fate
+
+
+class Intake:
+    def __init__(self, directory: Directory, arenas: Arenas) -> None:
+        self._directory, self._arenas = directory, arenas
+        self._decisions: dict[tuple[object, ...], tuple[Queue, Any]] = {}
+        self._tickets = itertools.count(1)
+        self._in_line: dict[int, tuple[int, Callable[[Admitted], None]]] = {}
+
+    def forget_decisions(self) -> None:
+        while self._decisions:
+            lib.ipcrt_origin_release(self._decisions.popitem()[1][1])
+
+    def _decide(self, encoded: bytes, stream: Stream, path: list[str]) -> tuple[Queue, Any]:
+        """The queue and the origin that such messages get here."""
+        key = encoded, stream.sender, stream.to, *path
+        decision = self._decisions.get(key)
+        if decision and not decision[0].deleted:
+            return decision
+        origin = decode_origin(encoded)
+        if (origin.sender, origin.to) != (stream.sender, stream.to):
+            raise BadFrame("a message that does not belong to its stream")
+        try:
+            queue, origin = self._resolve(origin, path)
+        except Error as error:
+            if isinstance(error, Denied):
+                log.warning("refused a message from %r: %s", origin.sender, error)
+            self._directory.tracers.refused(origin, error)
+            raise _Refuse(_fate_of(error)) from None
+        if decision:
+            lib.ipcrt_origin_release(decision[1])
+        self._decisions[key] = queue, intern(origin)
+        return self._decisions[key]
+
+    def _resolve(self, origin: Origin, path: list[str]) -> tuple[Queue, Origin]:
+        directory, here = self._directory, self._directory.system
+        app, _, system = origin.sender.partition("@")
+        passed = [*origin.path.split("\n")[:-1], *path, here]
+        if system != path[0] and (system == here or path[-1] not in directory.router.hops(system)):
+            if system == here:
+                raise _Refuse(lib.IPCRT_NO_ROUTE)  # Aliases have sent it in a circle.
+            raise Denied(f"no [route] says that {system!r} lies behind {path[-1]!r}")
+        name, _, target = origin.to.partition("@")
+        if target != here or len(passed) > HOP_LIMIT + 1:
+            raise _Refuse(lib.IPCRT_NO_ROUTE)
+        if origin.type.startswith(names.RESERVED_PREFIX) and app != names.RUNTIME_APP:
+            raise Denied(f"types that start with {names.RESERVED_PREFIX!r} are the runtime's")
+        if name == names.RECEIPTS_QUEUE and app == names.RUNTIME_APP:
+            queue, steps = directory.receipts, [(name, here)]
+        else:
+            steps = list(directory.steps(origin.to))
+            queue = directory.destination(Who(app, system=system), steps, origin.type or None)
+        # Its answer can go only to where it came from.
+        confirm_to = f"{names.RECEIPTS_QUEUE}@{system}"
+        arrived = structs.replace(origin, confirm_to=confirm_to, path="\n".join(passed))
+        if origin.reply_to and queue.kind == "outgoing":
+            raise Denied(str(not_on_a_broker("a request", name)))
+        if origin.reply_to:
+            reply_to = directory.replies.countersigned(origin.reply_to, system)
+            arrived = structs.replace(arrived, reply_to=reply_to)
+        arrived = directory.addressed(arrived, steps, queue)
+        if len(arrived.encode()) > lib.IPCRT_MAX_ORIGIN:
+            raise _Refuse(lib.IPCRT_NO_ROUTE)
+        return queue, arrived
+
+    def admit(
+        self, arrival: Arrival, through: int, saving: bool, verdict: Callable[[Admitted], None]
+    ) -> Admitted:
+        data, intake, queue = arrival.data, arrival.state, None
+        if len(self._decisions) > _MOST_DECISIONS:
+            self.forget_decisions()
+        if intake is None:
+            intake = arrival.state = ffi.new("struct ipcrt_intake *")
+            intake.size, intake.last, intake.large = len(data.records), data.last, data.large
+            intake.priority, intake.origin_count = data.stream.priority, len(data.origins)
+            intake.received_ns = int(arrival.time * 1e9)
+        for index, encoded in enumerate(data.origins):
+            try:
+                queue, intake.origins[index] = self._decide(encoded, data.stream, arrival.path)
+                intake.fates[index] = 0
+            except _Refuse as refusal:
+                intake.fates[index] = refusal.fate
+        persistent = self._directory.persists_by_default(queue, data.stream.to) if queue else None
+        if intake.persistent != bool(persistent):
+            intake.at, intake.persistent = 0, bool(persistent)
+        intake.queue = queue.core if queue else ffi.NULL
+        intake.for_broker = bool(queue and queue.kind == "outgoing")
+        bulk = len(data.records) + data.large >= lib.IPCRT_BULK_BYTES
+        intake.arena = arena = self._arenas.own(queue) if queue and bulk else ffi.NULL
+        intake.through, intake.saving, intake.ticket = through, saving, next(self._tickets)
+        intake.records = records = ffi.from_buffer(data.records)
+        intake.body = (
+            _assemble(arrival, arena) if data.large and arrival.filled == data.large else ffi.NULL
+        )
+        result = lib.ipcrt_intake(intake)
+        del records
+        if intake.body:
+            lib.ipcrt_body_unpin(intake.body)
+        if result == lib.IPCRT_INTAKE_MALFORMED:
+            raise BadFrame("malformed messages")
+        count = intake.refused_count
+        refused = [(r.first, r.last, r.fate) for r in intake.refused[0:count]] if count else []
+        admitted = Admitted(intake.through, refused, intake.durable, _PROGRESS[result], persistent)
+        if result == lib.IPCRT_INTAKE_IN_LINE:
+            self._in_line[ticket := intake.ticket] = intake.in_line, verdict
+            admitted.leave_line = lambda: lib.ipcrt_intake_leave_line(ticket)
+        return admitted
+
+    def hear_verdict(self, ticket: int, code: int) -> None:
+        """A second one, for the commit, is ignored: the mark's own save tells of that."""
+        if ticket not in self._in_line:
+            return
+        number, verdict = self._in_line.pop(ticket)
+        if code in (lib.IPCRT_DONE, lib.IPCRT_PLACED):
+            verdict(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
+        elif code in _REFUSED:
+            verdict(Admitted(number, [(number, number, _REFUSED[code])], durable=True))
+        else:
+            paused = code == lib.IPCRT_NOT_STORED
+            verdict(Admitted(0, [], False, Progress.PAUSED if paused else Progress.MORE))
+
+
+def _fate_of(error: Error) -> int:
+    if isinstance(error, Denied):
+        return int(lib.IPCRT_DENIED)
+    routed = isinstance(error, NoSuchQueue) and not isinstance(error, NoRoute)
+    return int(lib.IPCRT_NO_SUCH_QUEUE if routed else lib.IPCRT_NO_ROUTE)
+
+
+def _assemble(arrival: Arrival, arena: Any) -> Any:
+    start = ffi.new("char **")
+    body, at = lib.ipcrt_body_new(arena, arrival.filled, start), start[0]
+    for segment in arrival.segments:
+        ffi.memmove(at, segment, len(segment))
+        at += len(segment)
+    return body

@@ -1,0 +1,103 @@
+"""The dispatcher as the link protocol's `Host`: lanes, queues and the store."""
+
+from collections.abc import Callable
+
+import msgspec
+
+from ipcrt._base.names import RUNTIME_APP, TRANSMISSION_PREFIX
+from ipcrt._core import ffi, lib
+from ipcrt._daemon.dispatcher.app import App, intern
+from ipcrt._daemon.dispatcher.arenas import Arenas
+from ipcrt._daemon.dispatcher.directory import Directory
+from ipcrt._daemon.dispatcher.intake import Intake
+from ipcrt._daemon.dispatcher.loop import Loop
+from ipcrt._daemon.dispatcher.queues import Queue, Queues
+from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.links.protocol.frames import Stream
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark
+from ipcrt._daemon.store import database
+from ipcrt._protocol.origin import Origin
+
+MARK_KEY, DOUBT_KEY = "mark ", "doubt "
+EVERYTHING = 2**63 - 1
+_BACKED_UP_BYTES = 1 << 20  # More would only delay urgent messages behind the rest.
+_OVERFLOW_BYTES = 64 << 20  # Frames in transit are dropped past this; their origins send again.
+_AGEING_SECONDS = 1.0
+
+
+class LinkHost:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        queues: Queues,
+        storage: Storage,
+        arenas: Arenas,
+        run: Callable[[Callable[[], None]], None],
+    ) -> None:
+        """`run` calls back into the protocol."""
+        self._directory, self._queues, self._storage, self._run = directory, queues, storage, run
+        self._arenas, self.intake = arenas, Intake(directory, arenas)
+        self._loop, self._defaults_are_ageing = loop, False
+        self.lanes: dict[str, App] = {}
+        self.outlets: dict[str, Queue] = {}
+        self._origin = intern(Origin(0, f"{RUNTIME_APP}@{directory.system}", "", ""))
+
+    def transmit(self, neighbour: str, head: bytes, tail: bytes | memoryview = b"") -> None:
+        outlet = self.outlets.get(neighbour)
+        if outlet and lib.ipcrt_queue_bytes(outlet.core) < _OVERFLOW_BYTES:
+            arena = self._arenas.own(outlet) if len(tail) >= lib.IPCRT_BULK_BYTES else ffi.NULL
+            rest = ffi.from_buffer(tail) if tail else b""
+            lib.ipcrt_frame_send(outlet.core, self._origin, arena, head, len(head), rest, len(tail))
+
+    def has_room(self, neighbour: str) -> bool:
+        core = self.outlets[neighbour].core
+        if lib.ipcrt_queue_bytes(core) < _BACKED_UP_BYTES:
+            return True
+        lib.ipcrt_queue_watch_for_room(core, _BACKED_UP_BYTES)
+        return False
+
+    def admit(
+        self, arrival: Arrival, through: int, saving: bool, verdict: Callable[[Admitted], None]
+    ) -> Admitted:
+        return self.intake.admit(arrival, through, saving, verdict)
+
+    def _then(self, then: Callable[[bool], None]) -> Callable[[Exception | None], None]:
+        return lambda error: self._run(lambda: then(error is None))
+
+    def save_mark(self, mark: Mark, then: Callable[[bool], None]) -> None:
+        key = _mark_key(mark.source, mark.stream)
+        statement = database.put_state(key, msgspec.msgpack.encode(mark))
+        self._storage.write_provisionally(statement, self._then(then))
+
+    def forget_mark(self, source: str, stream: Stream) -> None:
+        self._storage.write([database.drop_state(_mark_key(source, stream))])
+
+    def save(self, key: str, value: bytes | None, then: Callable[[bool], None]) -> None:
+        statements = [] if value is None else [database.put_state(key, value)]
+        self._storage.write(statements, self._then(then))
+
+    def give_up(self, system: str, fate: int, older_than: float) -> None:
+        queue = self._queues.by_name.get(TRANSMISSION_PREFIX + system)
+        if queue and older_than < 1e9:
+            lib.ipcrt_queue_give_up(queue.core, fate, int(older_than * 1e9))
+
+    def set_reachable(self, system: str, reachable: bool, then: Callable[[], None]) -> None:
+        if not reachable:
+            self._directory.forget_defaults(system)
+        through = EVERYTHING if reachable else lib.ipcrt_last_number()
+        self.save(DOUBT_KEY + system, b"%d" % through, lambda _: then())
+
+    def learn_default(self, to: str, persistent: bool) -> None:
+        self._directory.learn_default(to, persistent)
+        if not persistent and not self._defaults_are_ageing:
+            self._age_defaults()
+
+    def _age_defaults(self) -> None:
+        self._defaults_are_ageing = self._directory.forget_old_defaults()
+        if self._defaults_are_ageing:
+            self._loop.call_later(_AGEING_SECONDS, self._age_defaults)
+
+
+def _mark_key(source: str, stream: Stream) -> str:
+    return MARK_KEY + msgspec.json.encode((source, stream)).decode()

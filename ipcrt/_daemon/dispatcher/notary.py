@@ -1,0 +1,23 @@
+"""Signatures, by which this system knows an address of its own making when it comes back."""
+
+import hmac
+import secrets
+
+from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.store import database
+
+SIGNATURE_DIGITS = 16
+_KEY = "secret"
+
+
+class Notary:
+    def __init__(self, storage: Storage, state: dict[str, bytes]) -> None:
+        self._secret = state.get(_KEY) or secrets.token_bytes(32)
+        if _KEY not in state:
+            storage.write([database.put_state(_KEY, self._secret)])
+
+    def sign(self, *parts: object) -> str:
+        return hmac.digest(self._secret, ascii(parts).encode(), "sha256").hex()[:SIGNATURE_DIGITS]
+
+    def signed(self, signature: str, *parts: object) -> bool:
+        return hmac.compare_digest(signature.encode(), self.sign(*parts).encode())

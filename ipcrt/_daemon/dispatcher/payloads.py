@@ -1,0 +1,188 @@
+"""Getting payloads to apps other than in an offer: fetches and pages of a browse."""
+
+import mmap
+import os
+from collections.abc import Callable
+from concurrent.futures import Future
+from functools import partial
+from typing import Any, TypeVar
+
+from ipcrt._base import kernel
+from ipcrt._core import ffi, lib
+from ipcrt._daemon.dispatcher.app import App, origin_bytes
+from ipcrt._daemon.dispatcher.arenas import Arenas
+from ipcrt._daemon.dispatcher.directory import Directory
+from ipcrt._daemon.dispatcher.loop import Loop
+from ipcrt._daemon.dispatcher.peer import Asked
+from ipcrt._daemon.store.reader import Reader, read_payload
+from ipcrt._protocol import control
+from ipcrt.errors import not_on_a_broker
+
+T = TypeVar("T")
+_PAGE_MESSAGES = 256
+_PAGE_BYTES = 4 << 20
+_QUICK_BYTES = 1 << 20  # A copy from memory this small is not worth another thread.
+
+
+class Payload:
+    """One message's payload, held still so that another thread can read it."""
+
+    def __init__(self, message: Any) -> None:
+        self.size, self.pack, self._slot = message.size, message.pack, message.pack_slot
+        self.handle, self.order = message.handle, message.order
+        self._body, self._unchecked = message.body, message.unchecked
+        self._bytes = ffi.buffer(lib.ipcrt_body_pin(self._body), self.size) if self._body else None
+        self.sound = True
+
+    @property
+    def on_disk(self) -> bool:
+        return self._bytes is None
+
+    def read(self, pieces: Callable[[int], Any]) -> bytes:
+        if self._bytes is not None:
+            return bytes(self._bytes)
+        self._read_from_disk(pieces, data := bytearray(self.size))
+        return bytes(data)
+
+    def copy_to_memfd(self, pieces: Callable[[int], Any]) -> int:
+        if self._bytes is not None:
+            return kernel.memfd_of(self._bytes)
+        fd = kernel.memfd("copy")
+        try:
+            os.posix_fallocate(fd, 0, self.size)
+            with mmap.mmap(fd, self.size) as memory:
+                self._read_from_disk(pieces, memory)
+        except BaseException:
+            os.close(fd)
+            raise
+        return fd
+
+    def _read_from_disk(self, pieces: Callable[[int], Any], into: Any) -> None:
+        self.sound = read_payload(pieces(self.pack), self.pack, self._slot, into) or self._unchecked
+
+    def release(self) -> None:
+        """If it was not sound, it is either damaged or gone; the core knows which."""
+        if self._body:
+            lib.ipcrt_body_unpin(self._body)
+        if not self.sound:
+            lib.ipcrt_set_aside(self.handle, self.order)
+
+
+class Payloads:
+    def __init__(
+        self,
+        loop: Loop,
+        directory: Directory,
+        arenas: Arenas,
+        reader: Reader,
+        serve: Callable[[Asked, Callable[[], None]], None],
+    ) -> None:
+        self._loop, self._directory, self._arenas = loop, directory, arenas
+        self._reader, self._serve = reader, serve
+
+    def _copy(
+        self,
+        asked: Asked,
+        payloads: list[Payload],
+        work: Callable[[], T],
+        then: Callable[[T], None],
+    ) -> None:
+        def finish(result: Callable[[], T]) -> None:
+            try:
+                copied = result()
+            finally:
+                for payload in payloads:
+                    payload.release()
+            then(copied)
+
+        def worked(future: Future[T]) -> None:
+            asked.peer.count_copy(-1)
+            self._serve(asked, lambda: finish(future.result))
+
+        if sum(p.size for p in payloads) > _QUICK_BYTES or any(p.on_disk for p in payloads):
+            asked.peer.count_copy(1)
+            self._loop.in_worker(work, worked)
+        else:
+            finish(work)
+
+    def fetch(self, asked: Asked, request: control.Fetch) -> None:
+        """Only what is on offer to the app can be fetched, so this needs no rule of its own."""
+        app: App = asked.peer.app
+        feed, message = app.feeds.get(request.feed), ffi.new("struct ipcrt_message *")
+        if not feed or not lib.ipcrt_describe_offer(
+            feed.core, request.handle, request.serial, message
+        ):
+            asked.answer(None)
+            return
+        if message.arena:
+            arena = self._arenas.show(message.arena, app)
+            asked.answer(control.Fetched(arena.number, arena.size), [os.dup(arena.fd)])
+            return
+        if lib.ipcrt_feed_offer_anew(feed.core, request.handle):
+            asked.answer(None)  # Its arena has closed, and each offer from there would be fetched.
+            return
+        payload = Payload(message)
+
+        def answer(fd: int) -> None:
+            asked.answer(control.Fetched(0, payload.size) if payload.sound else None, [fd])
+
+        self._copy(asked, [payload], lambda: payload.copy_to_memfd(self._reader.pieces), answer)
+
+    def browse(self, asked: Asked, request: control.Browse) -> None:
+        queue = self._directory.source(asked.peer.app, request.queue)
+        if queue.kind == "replicated":
+            raise not_on_a_broker("browse", queue.name)
+        lib.ipcrt_settle(ffi.NULL)
+        messages, last = _find_page(queue.core, request)
+        heads = [
+            (ffi.buffer(message.offer)[:], origin_bytes(message.origin)) for message in messages
+        ]
+        payloads = [Payload(message) for message in messages]
+
+        def answer_apart(fd: int) -> None:
+            found = [(*heads[0], b"")] if payloads[0].sound else []
+            asked.answer(control.Page(found, last, apart=True), [fd])
+
+        def read_all() -> control.Page:
+            pack, pieces = 0, list[bytes]()
+
+            def cached_pieces(wanted: int) -> list[bytes]:
+                nonlocal pack, pieces
+                if wanted != pack:
+                    pack, pieces = wanted, list(self._reader.pieces(wanted))
+                return pieces
+
+            read = [
+                (*head, payload.read(cached_pieces))
+                for head, payload in zip(heads, payloads, strict=True)
+            ]
+            return control.Page(
+                [m for m, payload in zip(read, payloads, strict=True) if payload.sound], last
+            )
+
+        if payloads and payloads[0].size > _PAGE_BYTES:  # Encoding it would hold the GIL.
+            copy = partial(payloads[0].copy_to_memfd, self._reader.pieces)
+            self._copy(asked, payloads, copy, answer_apart)
+        else:
+            self._copy(asked, payloads, read_all, asked.answer)
+
+
+def _find_page(queue: Any, request: control.Browse) -> tuple[list[Any], control.Place | None]:
+    place, selector = request.after, request.selector
+    after = ffi.new("struct ipcrt_message *")
+    after.priority, after.order, after.handle = place.priority, place.order, place.handle
+    count = lib.ipcrt_browse(queue, selector, len(selector), after, _found, _PAGE_MESSAGES)
+    if count < 0:
+        raise ValueError("the selector is malformed")
+    messages, size = list[Any](), 0
+    for message in _found[0:count]:
+        if messages and size + message.size > _PAGE_BYTES:
+            break
+        messages.append(message)
+        size += message.size
+    if len(messages) == count < _PAGE_MESSAGES:
+        return messages, None
+    return messages, control.Place(messages[-1].priority, messages[-1].order, messages[-1].handle)
+
+
+_found = ffi.new("struct ipcrt_message[]", _PAGE_MESSAGES)

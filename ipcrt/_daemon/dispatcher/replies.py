@@ -1,0 +1,72 @@
+"""Reply addresses. A reply needs no rule, so the address itself is the permission.
+
+It is `ipcrt.reply.` and four numbers of 16 digits: the asker's connection; a secret for the address
+that it asked; a signature of the asker's system, which lets the reply in there; and a signature of
+the system that the request reached, which lets the reply out from there.
+"""
+
+from ipcrt._base.names import REPLY_PREFIX
+from ipcrt._core import ffi, lib
+from ipcrt._daemon.dispatcher.loop import Loop
+from ipcrt._daemon.dispatcher.notary import SIGNATURE_DIGITS, Notary
+from ipcrt._daemon.dispatcher.queues import Queue, Queues
+from ipcrt._protocol.settings import QueueSettings
+from ipcrt.errors import Denied
+
+_QUEUE_END = len(REPLY_PREFIX) + 16
+_SECRET_END = _QUEUE_END + SIGNATURE_DIGITS
+_ASKER_END = _SECRET_END + SIGNATURE_DIGITS
+
+
+class Replies:
+    def __init__(self, system: str, loop: Loop, queues: Queues, notary: Notary) -> None:
+        self._system, self._queues, self._notary = system, queues, notary
+        loop.on_stirred[queues.late.number] = self._discard_late
+        lib.ipcrt_queue_watch(queues.late.core)
+
+    def queue_of(self, id_prefix: int) -> Queue:
+        name = _queue_name(id_prefix)
+        return self._queues.by_name.get(name) or self._queues.create(
+            name, "replies", QueueSettings()
+        )
+
+    def forget(self, id_prefix: int) -> None:
+        if queue := self._queues.by_name.get(_queue_name(id_prefix)):
+            self._queues.delete(queue, 0)
+
+    def address_for(self, id_prefix: int, to: str) -> str:
+        """For the requests of one connection to one address."""
+        name = _queue_name(id_prefix) + self._notary.sign("asked", id_prefix, to)
+        return self.countersigned(name + self._notary.sign("in", name), self._system)
+
+    def countersigned(self, address: str, askers_system: str) -> str:
+        name = address.partition("@")[0][:_ASKER_END]
+        return f"{name}{self._notary.sign('out', name, askers_system)}@{askers_system}"
+
+    def check_invited(self, name: str, system: str) -> None:
+        if not self._notary.signed(name[_ASKER_END:], "out", name[:_ASKER_END], system):
+            raise _uninvited()
+
+    def destination(self, name: str) -> Queue:
+        """The asker's queue of replies, or if it has gone, the one that counts them."""
+        if not self._notary.signed(name[_SECRET_END:_ASKER_END], "in", name[:_SECRET_END]):
+            raise _uninvited()
+        return self._queues.by_name.get(name[:_QUEUE_END], self._queues.late)
+
+    def _discard_late(self) -> None:
+        lib.ipcrt_queue_purge(self._queues.late.core)
+        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_queue_watch(self._queues.late.core)
+
+
+def reply_prefix(address: str) -> str:
+    """What a reply's address still starts with when it gets back."""
+    return address[:_ASKER_END]
+
+
+def _queue_name(id_prefix: int) -> str:
+    return f"{REPLY_PREFIX}{id_prefix:016x}"
+
+
+def _uninvited() -> Denied:
+    return Denied("that reply address did not come with a request; use `msg.reply`")

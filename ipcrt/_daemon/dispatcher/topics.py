@@ -1,0 +1,148 @@
+"""Topics: who subscribes to what. A publisher's route has a leg for each subscriber's queue, and
+is closed whenever that list would change."""
+
+import logging
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+from ipcrt._base import names
+from ipcrt._config.policy import Steps, Who
+from ipcrt._daemon.dispatcher.app import App, Route
+from ipcrt._daemon.dispatcher.directory import Directory, NoRoute
+from ipcrt._daemon.dispatcher.peer import Asked
+from ipcrt._daemon.dispatcher.queues import Queue, Queues
+from ipcrt._protocol import control
+from ipcrt.errors import Conflict, Denied, Full, NoSuchQueue
+
+log = logging.getLogger("ipcrt.dispatcher")
+
+MOST_PATTERNS = 10_000
+
+
+class Topics:
+    def __init__(self, directory: Directory, queues: Queues) -> None:
+        self._directory = directory
+        # By pattern, the queues, each with the app whose rights it has; a standing one has all.
+        # The patterns are grouped by their stem, so that a topic is tried against few of them.
+        self._by_stem: dict[str, dict[str, dict[Queue, Who | None]]] = {}
+        self._routes: dict[str, set[Route]] = {}
+        self._routed: list[str] = []  # its keys, sorted
+        queues.on_created.append(self._close_alias_routes)
+        queues.on_deleted.append(lambda queue: self._remove(queue, list(queue.topics)))
+        for queue in queues.by_name.values():
+            self.update(queue)
+
+    def subscribers(
+        self, publisher: Who, topic: str, type: str | None
+    ) -> list[tuple[Steps, Queue]]:
+        self._directory.policy.check_publish(publisher, topic, type)
+        found: dict[tuple[str, str], tuple[Steps, Queue]] = {}
+        for steps, queue in (*self._queues_for(topic), *self._aliases_for(topic)):
+            try:
+                self._directory.policy.check_not_barred(publisher, steps, type)
+                queue.settings.check_can_subscribe()  # An alias can lead to any queue.
+                found[steps[-1]] = steps, queue
+            except (Denied, ValueError) as why:
+                log.warning(
+                    "%r, which subscribes to %r, is passed over: %s", queue.name, topic, why
+                )
+        return [found[address] for address in sorted(found)]
+
+    def _queues_for(self, topic: str) -> Iterator[tuple[Steps, Queue]]:
+        stems = (topic[:length] for length in range(len(topic) + 1))
+        likely = (item for stem in stems for item in self._by_stem.get(stem, {}).items())
+        for queues in [queues for pattern, queues in likely if names.matches(pattern, topic)]:
+            for queue, who in queues.items():
+                with suppress(Denied):
+                    if who:
+                        self._directory.policy.check_subscribe(who, topic)
+                    yield [(queue.name, self._directory.system)], queue
+
+    def _aliases_for(self, topic: str) -> Iterator[tuple[Steps, Queue]]:
+        for alias, patterns in self._directory.config.alias_topics().items():
+            if any(names.matches(pattern, topic) for pattern in patterns):
+                steps = self._directory.steps(alias)
+                try:
+                    yield steps, self._directory.destination(None, steps, None)
+                except NoRoute:
+                    raise
+                except NoSuchQueue:
+                    continue  # An app that is not connected does not subscribe.
+
+    def track(self, route: Route) -> None:
+        topic = route.request.to
+        if topic not in self._routes:
+            insort(self._routed, topic)
+        self._routes.setdefault(topic, set()).add(route)
+
+        def forget() -> None:
+            self._routes[topic].remove(route)
+            if not self._routes[topic]:
+                del self._routes[topic], self._routed[bisect_left(self._routed, topic)]
+
+        route.on_closed = forget
+
+    def subscribe(self, asked: Asked, request: control.Subscribe) -> None:
+        app: App = asked.peer.app
+        patterns = [names.check_topic_pattern(pattern) for pattern in request.patterns]
+        if not (queue := app.own_queue):
+            raise Conflict(
+                f"{app.name!r} reads a standing queue; give that the setting `topics` instead"
+            )
+        if not request.restoring:  # Each topic is checked when it is published, in any case.
+            queue.settings.check_can_subscribe()
+            for pattern in patterns:
+                self._directory.policy.check_subscribe(app.who, pattern)
+        if len(queue.topics) + len(set(patterns) - queue.topics) > MOST_PATTERNS:
+            raise Full(f"an app has at most {MOST_PATTERNS:,} subscriptions; use patterns")
+        self._add(queue, patterns, app.who)
+        asked.answer()
+
+    def unsubscribe(self, asked: Asked, request: control.Unsubscribe) -> None:
+        if queue := asked.peer.app.own_queue:
+            self._remove(queue, [request.pattern])
+        asked.answer()
+
+    def update(self, queue: Queue) -> None:
+        """A standing queue's subscriptions are among its settings."""
+        self._close_alias_routes(queue)
+        if queue.kind == "standing":
+            self._remove(queue, queue.topics.difference(wanted := queue.settings.topics or ()))
+            self._add(queue, wanted, None)
+
+    def _close_alias_routes(self, queue: Queue) -> None:
+        for alias, patterns in self._directory.config.alias_topics().items():
+            if self._directory.steps(alias)[-1] == (queue.name, self._directory.system):
+                for pattern in patterns:
+                    self._close_routes(pattern)
+
+    def _add(self, queue: Queue, patterns: Iterable[str], who: Who | None) -> None:
+        for pattern in set(patterns) - queue.topics:
+            queue.topics.add(pattern)
+            self._by_stem.setdefault(_stem(pattern), {}).setdefault(pattern, {})[queue] = who
+            self._close_routes(pattern)
+
+    def _remove(self, queue: Queue, patterns: Iterable[str]) -> None:
+        for pattern in queue.topics.intersection(patterns):
+            queue.topics.remove(pattern)
+            del (table := self._by_stem[_stem(pattern)])[pattern][queue]
+            if not table[pattern]:
+                del table[pattern]
+            if not table:
+                del self._by_stem[_stem(pattern)]
+            self._close_routes(pattern)
+
+    def _close_routes(self, pattern: str) -> None:
+        stem = _stem(pattern)
+        first = bisect_left(self._routed, stem)
+        end = bisect_right(self._routed, stem, first, key=lambda topic: topic[: len(stem)])
+        for topic in self._routed[first:end] if stem != pattern else [pattern]:
+            if names.matches(pattern, topic):
+                for route in list(self._routes.get(topic, ())):
+                    route.close()
+
+
+def _stem(pattern: str) -> str:
+    """What every topic that fits it starts with."""
+    return pattern.partition("*")[0]

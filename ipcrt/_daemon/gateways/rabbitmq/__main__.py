@@ -1,0 +1,37 @@
+"""The RabbitMQ gateway's process, which the supervisor runs while a queue has a `broker`."""
+
+import asyncio
+from collections.abc import Collection
+
+from ipcrt._config.brokers import Broker
+from ipcrt._daemon.common.supervised import Supervised
+from ipcrt._daemon.gateways.rabbitmq import lenient
+from ipcrt._daemon.gateways.rabbitmq.cluster import Cluster
+from ipcrt._daemon.gateways.rabbitmq.shuttle import carry
+from ipcrt._daemon.gateways.rabbitmq.tasks import end, end_all_others
+
+
+async def serve(process: Supervised) -> None:
+    running: dict[str, tuple[tuple[str, Broker], asyncio.Task[None]]] = {}
+
+    async def stop(queues: Collection[str]) -> None:
+        await end([running.pop(queue)[1] for queue in queues])
+
+    async with asyncio.TaskGroup() as group:
+        async for in_force in process.configurations():
+            wanted = {
+                queue: (settings.broker, in_force.broker[settings.broker])
+                for queue, settings in in_force.queue.items()
+                if settings.broker
+            }
+            await stop([queue for queue in running if running[queue][0] != wanted.get(queue)])
+            for queue in wanted.keys() - running.keys():
+                cluster = Cluster(process.home, *wanted[queue])
+                running[queue] = wanted[queue], group.create_task(carry(cluster, queue))
+        await stop(list(running))
+    await end_all_others()
+
+
+if __name__ == "__main__":
+    lenient.install()
+    Supervised("rabbitmq gateway").run(serve)

@@ -1,0 +1,84 @@
+"""Messages that local consumers had when their channel closed.
+
+The broker queues them again, and takes no ack for them on another channel. If each new delivery
+became a new job, one that outlasts `consumer_timeout` would never be acknowledged. So the new
+delivery *adopts* the job that is already here, and is settled by it.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from ipcrt._daemon.gateways.carrier import Foreign
+
+MAX_REMEMBERED = 100_000  # Another system may have got the new delivery, and then none comes here.
+
+
+class Key(NamedTuple):
+    """A plain client may give different messages one `message_id`, or none."""
+
+    message_id: str | None
+    content_hash: int
+
+    @classmethod
+    def of(cls, message_id: str | None, foreign: Foreign) -> "Key":
+        parts = foreign.body, foreign.type, foreign.correlation_id, repr(foreign.headers)
+        return cls(message_id, hash((*parts, foreign.sender, foreign.created)))
+
+
+class Job:
+    """A message that the dispatcher has been given, through any number of deliveries."""
+
+    __slots__ = ("is_finished", "key", "on_settled")
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+        self.is_finished: bool | None = None  # False once it has been recalled
+        self.on_settled: Callable[[bool], None] | None = None
+
+    def settle(self, is_finished: bool) -> None:
+        self.is_finished = is_finished
+        if self.on_settled:
+            self.on_settled(is_finished)
+
+
+class Orphans:
+    def __init__(self) -> None:
+        self._by_key = OrderedDict[Key, list[Job]]()
+        self._passed_over = OrderedDict[Key, int]()
+        self.sought: set[Job] = set()  # those that no channel has looked for yet
+
+    def add(self, jobs: Iterable[Job]) -> None:
+        for job in jobs:
+            self._by_key.setdefault(job.key, []).append(job)
+            self.sought.add(job)
+        _trim(self._by_key)
+
+    def adopt(self, key: Key) -> Job | None:
+        while jobs := self._by_key.get(key):
+            self.sought.discard(job := jobs.pop())
+            if not jobs:
+                del self._by_key[key]
+            if job.is_finished is not False:
+                return job
+        return None
+
+    def end_search(self) -> None:
+        """Without an id, a later message with the same content could pass for the orphan."""
+        for job in self.sought:
+            if not job.key.message_id:
+                self._by_key.pop(job.key, None)
+        self.sought.clear()
+
+    def pass_over(self, key: Key) -> None:
+        """The broker counts a fetch that only looked for an orphan as a delivery."""
+        self._passed_over[key] = self._passed_over.get(key, 0) + 1
+        _trim(self._passed_over)
+
+    def times_passed_over(self, key: Key) -> int:
+        return self._passed_over.get(key, 0)
+
+
+def _trim(remembered: OrderedDict[Key, Any]) -> None:
+    while len(remembered) > MAX_REMEMBERED:
+        remembered.popitem(last=False)

@@ -1,0 +1,152 @@
+"""Accepting connections, and bounding those that have not logged in."""
+
+import asyncio
+import logging
+import socket
+import ssl
+from contextlib import suppress
+
+from ipcrt._base.home import Home
+from ipcrt._config import Config
+from ipcrt._config.stomp import Stomp, is_loopback
+from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS, choose_victim, source_of
+from ipcrt._daemon.gateways.stomp.certificate import load_certificate
+from ipcrt._daemon.gateways.stomp.conversation import Conversation
+from ipcrt._daemon.gateways.stomp.logins import Logins
+from ipcrt.errors import Closed, ConfigError, Denied, Error, Full
+
+log = logging.getLogger("ipcrt.stomp")
+
+LOGIN_SECONDS = 10.0
+_STOP_SECONDS = 5.0
+_ACCEPT_RETRY_SECONDS = 0.1
+_SOCKET_OPTIONS = (
+    (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
+    # What waits unsent in the kernel is lost under `ack:auto`, and by default is megabytes.
+    (socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, 64 << 10),
+    # An idle client without heartbeats whose host has gone gives its messages back in two minutes.
+    # TCP_USER_TIMEOUT would also drop a live client that is too busy to read.
+    (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 60),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 10),
+    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 6),
+)
+
+
+class Listener:
+    def __init__(self, home: Home) -> None:
+        self._home, self._logins, self._settings = home, Logins(home), Stomp()
+        self._tls: ssl.SSLContext | None = None
+        self._address: tuple[str, int] | None = None
+        self._accepting: dict[asyncio.Task[None], socket.socket] = {}
+        self._tasks: dict[Conversation, asyncio.Task[None]] = {}
+        self._strangers: dict[Conversation, str] = {}  # with their sources, oldest first
+        self._members: dict[Conversation, str] = {}  # with their logins
+
+    async def configure(self, in_force: Config) -> None:
+        self._settings = settings = in_force.stomp
+        revoked = self._logins.configure(settings.login)
+        for conversation, login in self._members.items():
+            if login in revoked:
+                conversation.dismiss(Denied("the login has been removed, or its password changed"))
+        try:
+            tls = load_certificate(self._home, settings)
+            if settings.address != self._address:
+                await self._move(settings.address, tls)
+        except (ConfigError, OSError) as error:
+            if not self._accepting:
+                raise
+            log.error("the address and the certificate stay as they were: %s", error)
+            return
+        self._tls = tls
+
+    async def _move(self, address: tuple[str, int] | None, tls: ssl.SSLContext | None) -> None:
+        await self._stop_accepting()  # The new address may overlap the old.
+        try:
+            self._listen(address, tls)
+        except (ConfigError, OSError):
+            self._listen(self._address, self._tls)
+            raise
+        self._address = address
+
+    def _listen(self, address: tuple[str, int] | None, tls: ssl.SSLContext | None) -> None:
+        if not address:
+            return
+        found = socket.getaddrinfo(*address, type=socket.SOCK_STREAM)
+        family, *_, place = min(found, key=lambda each: each[0])  # IPv4, if the name has both
+        if not tls and not is_loopback(str(place[0])):
+            raise ConfigError(f"{address[0]} is {place[0]} here, which needs TLS")
+        channel = socket.create_server(place, family=family, backlog=socket.SOMAXCONN)
+        channel.setblocking(False)
+        for option in _SOCKET_OPTIONS:  # Connections inherit them.
+            channel.setsockopt(*option)
+        self._accepting[asyncio.create_task(self._accept(channel))] = channel
+        log.info("listening on %s, port %d%s", *address, ", with TLS" if tls else "")
+
+    async def _stop_accepting(self) -> None:
+        while self._accepting:
+            task, channel = self._accepting.popitem()
+            task.cancel()
+            await asyncio.wait([task])
+            channel.close()
+
+    async def stop(self) -> None:
+        await self._stop_accepting()
+        for conversation, task in self._tasks.items():
+            conversation.dismiss(Closed("the listener is stopping"))
+            if conversation in self._strangers:
+                task.cancel()
+        if self._tasks:
+            await asyncio.wait(self._tasks.values(), timeout=_STOP_SECONDS)
+
+    async def _accept(self, listening: socket.socket) -> None:
+        while True:
+            try:
+                channel, peer = await asyncio.get_running_loop().sock_accept(listening)
+            except OSError as error:
+                log.error("cannot accept a connection: %s", error)
+                await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
+                continue
+            conversation = Conversation(peer[0], int(self._settings.max_frame))
+            self._strangers[conversation] = source_of(peer[0])
+            self._tasks[conversation] = asyncio.create_task(self._serve(conversation, channel))
+            await asyncio.sleep(0)
+            if len(self._strangers) > MAX_STRANGERS:
+                self._evict_a_stranger()
+
+    def _evict_a_stranger(self) -> None:
+        victim = choose_victim(self._strangers)
+        del self._strangers[victim]
+        self._tasks[victim].cancel()
+
+    async def _serve(self, conversation: Conversation, channel: socket.socket) -> None:
+        wire = conversation.wire
+        try:
+            with suppress(EOFError):
+                try:
+                    async with asyncio.timeout(LOGIN_SECONDS):
+                        await asyncio.get_running_loop().connect_accepted_socket(
+                            lambda: wire, channel, ssl=self._tls
+                        )
+                        await self._admit(conversation)
+                    await conversation.run(self._home)
+                except Error as error:
+                    conversation.report(error)
+            await wire.close()
+        except OSError as error:
+            cause = str(error) or f"no login within {LOGIN_SECONDS:g} s"
+            log.info("dropped %s: %s", conversation, cause)
+        finally:
+            wire.abort()
+            self._strangers.pop(conversation, None)
+            self._members.pop(conversation, None)
+            del self._tasks[conversation]
+
+    async def _admit(self, conversation: Conversation) -> None:
+        login, password = await conversation.read_credentials()
+        await self._logins.check(self._strangers[conversation], login, password)
+        conversation.login = login
+        if len(self._members) >= (most := self._settings.max_connections):
+            raise Full(f"there are {most:,} connections; raise `max_connections` under [stomp]")
+        del self._strangers[conversation]
+        self._members[conversation] = login

@@ -1,0 +1,53 @@
+"""Checking passwords."""
+
+import asyncio
+import hashlib
+import hmac
+import logging
+import secrets
+from collections.abc import Mapping
+from time import monotonic
+
+from ipcrt._base.home import Home
+from ipcrt._config.passwords import read_password
+from ipcrt._config.stomp import Login
+from ipcrt.errors import ConfigError, Denied
+
+log = logging.getLogger("ipcrt.stomp")
+
+PENALTY_SECONDS = 1.0
+_PENALTY_SLOTS = 1 << 14
+
+
+def _digest(password: str) -> bytes:
+    """Digests are compared, so that the time taken does not depend on the length."""
+    return hashlib.sha256(password.encode()).digest()
+
+
+class Logins:
+    def __init__(self, home: Home) -> None:
+        self._home = home
+        self._digests: dict[str, bytes] = {}
+        self._nobodys = secrets.token_bytes(32)
+        # By a hash of source and login: a table that no flood can grow or empty.
+        self._barred_until = [0.0] * _PENALTY_SLOTS
+
+    def configure(self, logins: Mapping[str, Login]) -> set[str]:
+        """Return the logins whose passwords no longer hold."""
+        before, self._digests = self._digests, {}
+        for name, login in logins.items():
+            try:
+                password = read_password(self._home, login.password_file)
+                self._digests[name] = _digest(password)
+            except ConfigError as error:
+                log.error("the login %r is closed until the next reload: %s", name, error)
+        return {name for name in before if before[name] != self._digests.get(name)}
+
+    async def check(self, source: str, login: str, password: str) -> None:
+        """After a failure even the right password waits, or a guesser need not await answers."""
+        slot = hash((source, login)) % _PENALTY_SLOTS
+        while (penalty := self._barred_until[slot] - monotonic()) > 0:
+            await asyncio.sleep(penalty)
+        if not hmac.compare_digest(_digest(password), self._digests.get(login, self._nobodys)):
+            self._barred_until[slot] = monotonic() + PENALTY_SECONDS
+            raise Denied("the login or the passcode is wrong")

@@ -1,0 +1,93 @@
+"""A connection's open transactions. Each becomes one of ipcrt's at its COMMIT."""
+
+from collections import defaultdict
+
+from ipcrt._daemon.gateways.stomp import translation
+from ipcrt._daemon.gateways.stomp.client import Client
+from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
+from ipcrt._daemon.gateways.stomp.subscriptions import Subscription, Subscriptions, give_back
+from ipcrt._glue import Message
+from ipcrt.errors import Full, TooLarge
+
+MOST_OPEN = 16
+MOST_STEPS = 10_000  # in all that are open, as is the next
+MOST_BYTES = 64 << 20
+
+
+class _Open:
+    def __init__(self, client: Client) -> None:
+        self.work = client.transaction()
+        self.released: dict[Subscription, dict[int, Message]] = defaultdict(dict)
+        self.nacked: list[Message] = []
+        self.steps = self.bytes = 0
+
+
+class Transactions:
+    def __init__(self, client: Client, subscriptions: Subscriptions) -> None:
+        self._client, self._subscriptions = client, subscriptions
+        self._open: dict[str, _Open] = {}
+
+    def begin(self, frame: Frame) -> None:
+        if (name := frame.identifier("transaction")) in self._open:
+            raise ProtocolError(f"the transaction {name!r} has already begun")
+        if len(self._open) >= MOST_OPEN:
+            raise Full(f"a connection has at most {MOST_OPEN} open transactions")
+        self._open[name] = _Open(self._client)
+
+    def send(self, frame: Frame) -> None:
+        transaction = self._named_in(frame)
+        publish, to, body, options = translation.to_send(frame)
+        if publish:
+            raise ProtocolError("a transaction cannot publish to a topic")
+        size = len(frame.body) + sum(len(text.encode()) for text in frame.headers.values())
+        self._charge(transaction, 1, size + sum(len(name.encode()) for name in frame.headers))
+        transaction.work.send(to, body, **options)
+
+    def settle(self, frame: Frame) -> None:
+        """It makes room in the window at once, so that a transaction can be larger than that."""
+        transaction = self._named_in(frame)
+        if not (released := self._subscriptions.release(frame)):
+            return
+        subscription, messages = released
+        transaction.released[subscription] |= messages
+        self._charge(transaction, len(messages), 0)
+        if frame.command == "NACK":
+            transaction.nacked += messages.values()
+        else:
+            for message in messages.values():
+                transaction.work.ack(message)
+
+    async def commit(self, frame: Frame) -> None:
+        self._client.send_waits.set()
+        async with self._named_in(frame).work:  # If this fails, `abort_all` must find it.
+            pass
+        self._client.send_waits.clear()
+        give_back(self._end(frame).nacked)
+
+    def abort(self, frame: Frame) -> None:
+        self._roll_back(self._end(frame))
+
+    def abort_all(self) -> None:
+        while self._open:
+            self._roll_back(self._open.popitem()[1])
+
+    def _roll_back(self, transaction: _Open) -> None:
+        for subscription, messages in transaction.released.items():
+            self._subscriptions.restore(subscription, messages)
+
+    def _named_in(self, frame: Frame) -> _Open:
+        if not (transaction := self._open.get(name := frame.identifier("transaction"))):
+            raise ProtocolError(f"there is no open transaction {name!r}")
+        return transaction
+
+    def _end(self, frame: Frame) -> _Open:
+        self._named_in(frame)
+        return self._open.pop(frame.headers["transaction"])
+
+    def _charge(self, transaction: _Open, steps: int, size: int) -> None:
+        transaction.steps += steps
+        transaction.bytes += size
+        if sum(each.steps for each in self._open.values()) > MOST_STEPS:
+            raise TooLarge(f"open transactions hold at most {MOST_STEPS:,} sends and acks")
+        if sum(each.bytes for each in self._open.values()) > MOST_BYTES:
+            raise TooLarge(f"open transactions hold at most {MOST_BYTES >> 20} MiB")

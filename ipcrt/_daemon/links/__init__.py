@@ -1,0 +1,1 @@
+"""Links between systems: the protocol, and the bridge manager that carries it."""

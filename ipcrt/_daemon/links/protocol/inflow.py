@@ -1,0 +1,246 @@
+"""The destination's side of one stream: batches in order, each message admitted once."""
+
+import logging
+from collections import deque
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ipcrt._core import lib
+from ipcrt._daemon.links.protocol.frames import Ack, BadFrame, Data, Poll, Refused, Segment
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark, Progress
+from ipcrt._daemon.links.protocol.outflow import FRAME_COST, WINDOW_BYTES
+
+if TYPE_CHECKING:
+    from ipcrt._daemon.links.protocol.node import Node
+
+log = logging.getLogger("ipcrt.links")
+
+MOST_BUFFERED = 256 << 20  # over all streams; past it, each keeps only its first batch
+MOST_IN_FIRST_BATCHES = 4 << 30
+_MOST_REFUSALS = 2048  # that the origin has not confirmed; past it, the stream waits
+
+
+class Inflow:
+    def __init__(self, node: "Node", mark: Mark, on_disk: bool) -> None:
+        self._node, self._host = node, node.host
+        self.mark = self._committed = mark  # admitted, and safe to report
+        self.on_disk = on_disk
+        self.path: list[str] = []  # by which the origin was last heard
+        self.heard_at = node.now
+        self.retired_in: int | None = None  # the generation
+        self._batches: deque[Arrival] = deque()
+        self._buffered = self._saving = self._failures = 0
+        self._leave_line: Callable[[], None] | None = None
+        self._gap: int | None = None
+        self._persistent: bool | None = None
+        self._urgent = False
+        self._lacked = 0  # the size of a frame that there was no room for
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._batches and not self._saving
+
+    def _incomplete(self) -> Arrival | None:
+        last = self._batches[-1] if self._batches else None
+        return last if last and last.filled < last.data.large else None
+
+    def _received(self) -> int:
+        """The last message that is here whole, with all before it."""
+        whole = len(self._batches) - bool(self._incomplete())
+        return max(self.mark.through, self._batches[whole - 1].data.last if whole else 0)
+
+    def _may_buffer(self, size: int, first: bool) -> bool:
+        if first:
+            return self._node.buffered + size <= MOST_IN_FIRST_BATCHES
+        own = self._buffered - (last.cost if (last := self._incomplete()) else 0)
+        return self._node.buffered + size <= MOST_BUFFERED and own <= 2 * WINDOW_BYTES
+
+    def _keep(self, arrival: Arrival, size: int, first: bool) -> bool:
+        size += FRAME_COST
+        if not self._may_buffer(size, first):
+            self._lacked = size
+            return False
+        arrival.cost += size
+        self._lacked = 0
+        self._count(size)
+        return True
+
+    def _count(self, size: int) -> None:
+        self._buffered += size
+        self._node.buffered += size
+
+    def hear_data(self, data: Data, path: list[str]) -> None:
+        if not 0 < data.first <= data.last or (data.large and not data.origins):
+            raise BadFrame("a batch that contradicts itself")
+        self._prune(data.settled)
+        self._urgent |= data.urgent
+        received, incomplete = self._received(), self._incomplete()
+        if data.last <= received or (
+            incomplete and data.large and incomplete.data.last == data.last
+        ):
+            self._urgent = True  # A repeat.
+        elif data.after > received:
+            self._report_gap(data.round)
+        else:
+            if incomplete:  # The origin has given that one up, or is sending it in another form.
+                self._drop(self._batches.pop())
+            arrival = Arrival(data, path, self._node.now, [])
+            size = len(data.records) + sum(map(len, data.origins)) + sum(map(len, path))
+            if self._keep(arrival, size, first=not self._batches):
+                self._batches.append(arrival)
+        self.advance()
+        if self._batches and self._batches[-1].data is data:  # It outlasts its frame.
+            data.records = memoryview(bytes(data.records))
+
+    def hear_segment(self, segment: Segment) -> None:
+        arrival, end = self._incomplete(), segment.offset + len(segment.data)
+        if segment.number <= self._received():
+            return
+        if not arrival or arrival.data.last != segment.number or segment.offset > arrival.filled:
+            self._report_gap(segment.round)
+        elif end > arrival.data.large:
+            raise BadFrame("a segment past the end of its message")
+        elif end > arrival.filled and self._keep(
+            arrival, end - arrival.filled, len(self._batches) == 1
+        ):
+            arrival.segments.append(bytes(segment.data[arrival.filled - segment.offset :]))
+            arrival.filled = end
+            if end == arrival.data.large:
+                self._urgent = True
+                self.advance()
+        self._node.owe_ack(self, self._urgent)
+
+    def hear_poll(self, poll: Poll) -> None:
+        self._prune(poll.settled)
+        arrival = self._incomplete()
+        filled = arrival.filled if arrival and arrival.data.last == poll.last else -1
+        if poll.last > self._received() and (poll.offset is None or filled < poll.offset):
+            self._report_gap(poll.round)
+        self._urgent = True
+        self.advance()
+
+    def _report_gap(self, round: int) -> None:
+        first = len(self._batches) == bool(self._incomplete())
+        if self._lacked and not self._may_buffer(self._lacked, first):
+            return  # What came again would be dropped again. A later poll will find the gap.
+        self._gap, self._urgent = max(round, self._gap or 0), True
+
+    def _prune(self, settled: int) -> None:
+        if self.mark.refused and self.mark.refused[0][1] <= settled:
+            self.mark = _with(self.mark, self.mark.through, _after(self.mark.refused, settled))
+            refused = _after(self._committed.refused, settled)
+            self._committed = _with(self.mark, self._committed.through, refused)
+
+    def advance(self) -> None:
+        try:
+            while self._batches and not self._leave_line and self._admit_first():
+                pass
+        except Exception:  # The origin still has them, and their frames are about to be freed.
+            self._drop_all()
+            raise
+        self._node.owe_ack(self, self._urgent and not self._saving)
+
+    def _resume(self) -> None:
+        """Outside `Node.receive`, there is no link to blame for a malformed batch."""
+        try:
+            self.advance()
+        except BadFrame as error:
+            log.warning("dropped a bad frame from %r: %s", self.mark.source, error)
+        except Exception as error:
+            self._node.on_failure(self.path[-1], error)
+
+    def _admit_first(self) -> bool:
+        arrival = self._batches[0]
+        if arrival.data.last > self.mark.through:
+            if len(self.mark.refused) > _MOST_REFUSALS:
+                return False
+            if not arrival.data.origins:
+                first, last = max(arrival.data.first, self.mark.through + 1), arrival.data.last
+                self._record(Admitted(last, [(first, last, lib.IPCRT_NO_ROUTE)], durable=True))
+                return True
+            admitted = self._host.admit(
+                arrival, self.mark.through, bool(self._saving), self._verdict
+            )
+            self._persistent, self._leave_line = admitted.persistent, admitted.leave_line
+            self._record(admitted)
+            if admitted.progress is not Progress.DONE:
+                return admitted.progress is Progress.MORE
+        self._drop(self._batches.popleft())
+        return True
+
+    def _verdict(self, admitted: Admitted) -> None:
+        self._leave_line, self._urgent = None, True
+        self._record(admitted)
+        if admitted.progress is not Progress.PAUSED:
+            self._resume()
+
+    def _record(self, admitted: Admitted) -> None:
+        if admitted.through <= self.mark.through:
+            return
+        self._urgent |= bool(admitted.refused)
+        self.retired_in = None
+        mark = self.mark = _with(self.mark, admitted.through, self.mark.refused + admitted.refused)
+        if not admitted.durable and not self._saving:
+            self._committed = mark
+            return
+        self._saving += 1
+        self.on_disk, failures = True, self._failures
+        self._host.save_mark(mark, lambda done: self._saved(mark, done, failures))
+
+    def _saved(self, mark: Mark, done: bool, failures: int) -> None:
+        if failures != self._failures:
+            return
+        if done:
+            self._saving -= 1
+            self._committed = mark
+            self._node.lineage.advance(mark.source, self._node.now)
+            self._node.owe_ack(self, urgent=True)
+            self._resume()
+        else:  # Those messages are gone again, and the origin still has them.
+            self._failures += 1
+            self._saving, self.mark = 0, self._committed
+            self._drop_all()
+
+    def _drop(self, arrival: Arrival) -> None:
+        self._count(-arrival.cost)
+
+    def _drop_all(self) -> None:
+        while self._batches:
+            self._drop(self._batches.pop())
+
+    def leave_line(self) -> None:
+        """Have the message that waits for a place looked at afresh."""
+        if self._leave_line:
+            self._leave_line()
+
+    def retire(self, through: int, generation: int) -> None:
+        if self.is_idle and self.mark.through == through and not self.retired_in:
+            self.retired_in = generation
+
+    def abandon(self) -> None:
+        """The origin is long silent. If it comes back, it sends again what it still has."""
+        while len(self._batches) > bool(self._leave_line):
+            self._drop(self._batches.pop())
+
+    def ack(self, idle: bool = False) -> Ack:
+        arrival, committed = self._incomplete(), self._committed
+        partial = (arrival.data.last, arrival.filled) if arrival else (0, 0)
+        gap, self._gap, self._urgent = self._gap, None, False
+        return Ack(
+            committed.stream,
+            committed.through,
+            committed.refused,
+            self._received(),
+            partial,
+            gap,
+            idle,
+            self._persistent,
+        )
+
+
+def _with(mark: Mark, through: int, refused: list[Refused]) -> Mark:
+    return Mark(mark.source, mark.stream, through, refused)
+
+
+def _after(refused: list[Refused], settled: int) -> list[Refused]:
+    return [run for run in refused if run[1] > settled]

@@ -1,0 +1,59 @@
+"""The files that the store's writer has open, which someone may remove or overwrite under it."""
+
+import os
+import time
+
+from ipcrt._daemon.store import wal
+from ipcrt.errors import StoreError
+
+_TICK_NS = 20_000_000  # Two changes within a tick of the kernel's clock can have one timestamp.
+_SECOND_NS = 1_000_000_000
+
+
+class OpenFiles:
+    """Closing any descriptor of a file drops SQLite's locks on it, so close this after SQLite."""
+
+    def __init__(self, path: str) -> None:
+        self.path, self._log_path, _ = paths = wal.files_of(path)
+        self.database, self._log, self._index = fds = [os.open(p, os.O_RDWR) for p in paths]
+        self._opened = {path: os.fstat(fd) for path, fd in zip(paths, fds, strict=True)}
+        self.inodes = [opened.st_ino for opened in self._opened.values()]
+        self._folders = {os.path.dirname(path) for path in paths}
+        self._checked: dict[str, tuple[int, int, int]] = {}  # each folder when all was well
+
+    def logged_pages(self) -> int:
+        return wal.logged_pages(os.pread(self._index, wal.INDEX_BYTES, 0))
+
+    def check_in_place(self) -> None:
+        """Raises StoreError unless another process would open the same files.
+
+        They are looked at only if their folder has changed, since a look at the log has the kernel
+        give its next write a new timestamp, which the next sync must then write too.
+        """
+        for folder in self._folders:
+            status = _stat(folder)
+            seen = status.st_dev, status.st_ino, status.st_ctime_ns
+            if seen != self._checked.get(folder):
+                tick_ns = _TICK_NS if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
+                is_settled = abs(time.time_ns() - status.st_ctime_ns) > tick_ns
+                for path, opened in self._opened.items():
+                    if not os.path.samestat(_stat(path), opened):
+                        raise StoreError(f"{path} has been replaced")
+                if is_settled:
+                    self._checked[folder] = seen
+
+    def check_log_kept(self) -> None:
+        """A log that was emptied and then written on starts with a hole."""
+        if not any(os.pread(self._log, 1, 0)) and self.logged_pages():
+            raise StoreError(f"{self._log_path} has been emptied")
+
+    def close(self) -> None:
+        for fd in (self.database, self._log, self._index):
+            os.close(fd)
+
+
+def _stat(path: str) -> os.stat_result:
+    try:
+        return os.stat(path)
+    except OSError as error:
+        raise StoreError(f"{path} is out of reach: {error.strerror}") from None

@@ -1,0 +1,1 @@
+"""What apps, commands and the dispatcher say to each other."""

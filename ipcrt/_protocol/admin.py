@@ -1,0 +1,90 @@
+"""Requests that an administrator makes of a running system, without connecting as an app."""
+
+import os
+import select
+import socket
+import time
+from contextlib import ExitStack, suppress
+from typing import Any
+
+from ipcrt._base import kernel
+from ipcrt._base.home import Home
+from ipcrt._protocol import control
+from ipcrt.errors import NoRuntime, Timeout
+
+_PATIENCE = 30.0
+
+
+def no_runtime(home: Home, error: OSError | None = None) -> NoRuntime:
+    if error and not isinstance(error, FileNotFoundError | ConnectionError):
+        return NoRuntime(f"cannot reach the runtime at {home.socket_path}: {error.strerror}")
+    return NoRuntime(f"nothing is serving {home.path}; run `ipcrt serve --home {home.path}`")
+
+
+def connect(home: Home) -> socket.socket:
+    try:
+        return home.connect()
+    except OSError as error:
+        raise no_runtime(home, error) from None
+
+
+def ask(home: Home, request: control.Request, kind: Any = None) -> Any:
+    """Raises NoRuntime if the dispatcher goes without an answer."""
+    with connect(home) as channel:
+        return exchange(home, channel, request, kind)
+
+
+def exchange(home: Home, channel: socket.socket, request: control.Request, kind: Any) -> Any:
+    """As `ask`, on a connection that stays open."""
+    try:
+        return _exchange(channel, request, kind)
+    except EOFError:
+        raise no_runtime(home) from None
+
+
+def reload(home: Home) -> None:
+    ask(home, control.Reload())
+
+
+def stop(home: Home) -> None:
+    """Returns once the supervisor has gone; from another PID namespace, the dispatcher."""
+    with connect(home) as channel, ExitStack() as closing:
+        supervisor = None
+        with suppress(OSError):
+            supervisor = kernel.pidfd(kernel.credentials(channel)[0])
+            closing.callback(os.close, supervisor)
+        with suppress(EOFError):
+            _exchange(channel, control.Stop(), None)
+        if supervisor is not None:
+            ended = select.poll()
+            ended.register(supervisor, select.POLLIN)
+            if not ended.poll(2 * _PATIENCE * 1000):
+                raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
+
+
+def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:
+    """Make `folder` a home with a consistent copy of this one, which may be running.
+
+    Returns a remark on each thing that the configuration names and the copy lacks.
+    """
+    from ipcrt._config.files import plan_backup
+    from ipcrt._daemon.store.backup import copy_home
+
+    named, remarks = plan_backup(home)
+    copy_home(home, Home(folder), named)
+    return remarks
+
+
+def _exchange(channel: socket.socket, request: control.Request, kind: Any) -> Any:
+    deadline = time.monotonic() + _PATIENCE
+    while not control.send_first(channel, control.encode((1, request))):
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(control.RETRY_SECONDS)
+    readable = select.poll()
+    readable.register(channel, select.POLLIN)
+    readable.poll(max(deadline - time.monotonic(), 0) * 1000)
+    received = control.receive(channel, memoryview(bytearray(control.MAX_REPLY)))
+    if received is None:
+        raise Timeout(f"the dispatcher did not answer within {_PATIENCE:.0f} s; is it stopped?")
+    return control.result_of(control.decode_reply(*received), kind)

@@ -19,6 +19,6 @@
 
 /* Both count as an ANNOUNCE. */
 #define SWAP(word, value) atomic_exchange(&(word), value)
-#define SWAP_IF(word, expected, value) atomic_compare_exchange_strong(&(word), expected, value)
+#define CAS(word, expected, value) atomic_compare_exchange_strong(&(word), expected, value)
 
 #endif

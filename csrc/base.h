@@ -17,8 +17,8 @@
 
 #define LIKELY(condition) __builtin_expect(!!(condition), 1)
 #define UNLIKELY(condition) __builtin_expect(!!(condition), 0)
-#define LESSER(a, b) ((a) < (b) ? (a) : (b))
-#define GREATER(a, b) ((a) > (b) ? (a) : (b))
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define ROUND_UP(size, unit) (((size) + (unit) - 1) / (unit) * (unit))
 /* Inlines a per-message path whole, and keeps what is seldom run out of it. */
 #define HOT __attribute__((flatten, noinline))

@@ -11,9 +11,9 @@ enum ipcrt_bound {
     IPCRT_MAX_CORRELATION = 255,
     IPCRT_MAX_ORIGIN = 4000,
     IPCRT_MAX_SELECTOR = 32768,
-    IPCRT_MAX_INLINE = 2048,   /* the largest payload that rides in FIFOOut */
-    IPCRT_MAX_PARCELS = 16384, /* sends of one app that wait for a verdict */
-    IPCRT_MAX_STAGED = 65536,  /* sends and acks in one transaction */
+    IPCRT_MAX_INLINE = 2048,         /* the largest payload that rides in FIFOOut */
+    IPCRT_MAX_PENDING_SENDS = 16384, /* sends of one app that wait for a status */
+    IPCRT_MAX_STAGED = 65536,        /* sends and acks in one transaction */
     IPCRT_MAX_UNACKED = 100000,
     IPCRT_MAX_UNANSWERED = 100000,
     IPCRT_MAX_BATCH = 65536,  /* messages in one recv_many */
@@ -39,13 +39,13 @@ enum ipcrt_record_kind {
     IPCRT_COMMIT,  /* of the staged records */
     IPCRT_UNSTAGE, /* forgets the staged records */
     IPCRT_FLUSH,
-    IPCRT_SELECT,  /* argument: feed and generation; payload: a selector */
-    IPCRT_WANT,    /* argument: feed */
-    IPCRT_ACK,     /* argument: handle */
-    IPCRT_NACK,    /* argument: handle; payload: the delay, if one was given */
-    IPCRT_RELEASE, /* argument: loan */
-    IPCRT_FINISH,  /* argument: the feed that the task came from */
-    IPCRT_BURY,    /* argument: the handle of a message that is too large for its broker */
+    IPCRT_SELECT,      /* argument: feed and generation; payload: a selector */
+    IPCRT_WANT,        /* argument: feed */
+    IPCRT_ACK,         /* argument: handle */
+    IPCRT_NACK,        /* argument: handle; payload: the delay, if one was given */
+    IPCRT_RELEASE,     /* argument: loan */
+    IPCRT_FINISH,      /* argument: the feed that the task came from */
+    IPCRT_DEAD_LETTER, /* argument: the handle of a message that is too large for its broker */
     /* in FIFOIn */
     IPCRT_CONTEXT, /* argument: slot and size; payload: an origin */
     IPCRT_OFFER,
@@ -78,7 +78,7 @@ enum ipcrt_record_flag {
     IPCRT_PIN = 1,
 };
 
-enum ipcrt_verdict {
+enum ipcrt_send_status {
     IPCRT_PENDING,
     IPCRT_DONE,
     IPCRT_PLACED, /* admitted; IPCRT_DONE follows once it is on disk */
@@ -94,7 +94,7 @@ enum ipcrt_verdict {
 };
 
 /* What became of a message. The store keeps these numbers. */
-enum ipcrt_fate {
+enum ipcrt_outcome {
     IPCRT_CONFIRMED = 1,
     IPCRT_EXPIRED,
     IPCRT_RECEIVER_GONE,

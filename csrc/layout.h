@@ -51,7 +51,7 @@ struct ipcrt_offer {
     uint64_t serial, created_ns;
     uint64_t expires_ns; /* monotonic, or 0; of a dead letter, the wall time of its death */
     uint16_t deliveries, generation;
-    uint8_t context, priority, fate, unused;
+    uint8_t context, priority, outcome, unused;
     uint32_t arena, block, loan, unused_too; /* present only with IPCRT_IN_ARENA */
 };
 #define IPCRT_SHORT_OFFER offsetof(struct ipcrt_offer, arena)
@@ -64,7 +64,7 @@ struct ipcrt_selector {
     uint32_t patterns_size;
 };
 
-enum ipcrt_event_kind { IPCRT_VERDICT, IPCRT_RECEIPT };
+enum ipcrt_event_kind { IPCRT_STATUS, IPCRT_RECEIPT };
 
 struct ipcrt_event {
     uint64_t serial;

@@ -15,18 +15,18 @@
 #include "base.h"
 
 #define SHORT_WAIT_NS (60 * MICROSECONDS)
-#define LEAST_SPIN_NS (12 * MICROSECONDS)
+#define MIN_SPIN_NS (12 * MICROSECONDS)
 /* A yield that lasts this long handed a whole time slice to a process that does not give way. */
 #define LOST_SLICE_NS (1500 * MICROSECONDS)
-#define LEAST_CROWDED_NS (2 * MILLISECONDS)
-#define MOST_CROWDED_NS (512 * MILLISECONDS)
-#define MOST_RINGS 100
+#define MIN_CROWDED_NS (2 * MILLISECONDS)
+#define MAX_CROWDED_NS (512 * MILLISECONDS)
+#define MAX_RINGS 100
 
 static inline bool ipcrt_kernel_is_short(void) { return errno == ENOMEM || errno == ENOBUFS; }
 
 /* Other failures need no action: a full socket will wake it, and a closed one is seen elsewhere. */
 static inline bool ipcrt_bell_strike(int bell) {
-    for (int tries = 0; tries < MOST_RINGS; tries++) {
+    for (int tries = 0; tries < MAX_RINGS; tries++) {
         if (send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0 || !ipcrt_kernel_is_short())
             return true;
         sched_yield();
@@ -62,7 +62,7 @@ struct ipcrt_patience {
 static inline uint64_t ipcrt_patience_ns(const struct ipcrt_patience *patience, uint64_t now_ns) {
     if (patience->long_waits >= 3 || now_ns < patience->crowded_until_ns)
         return 0;
-    return GREATER(patience->spin_ns, LEAST_SPIN_NS);
+    return MAX(patience->spin_ns, MIN_SPIN_NS);
 }
 
 static inline void ipcrt_patience_learn(struct ipcrt_patience *patience, uint64_t waited_ns) {
@@ -71,8 +71,8 @@ static inline void ipcrt_patience_learn(struct ipcrt_patience *patience, uint64_
         return;
     }
     patience->long_waits = 0;
-    uint64_t enough_ns = LESSER(waited_ns + waited_ns / 2, SHORT_WAIT_NS);
-    patience->spin_ns = GREATER(enough_ns, patience->spin_ns - patience->spin_ns / 16);
+    uint64_t enough_ns = MIN(waited_ns + waited_ns / 2, SHORT_WAIT_NS);
+    patience->spin_ns = MAX(enough_ns, patience->spin_ns - patience->spin_ns / 16);
 }
 
 /* Yields once and returns the time. A sleeper preempts a CPU hog, but one who yields waits out the
@@ -81,9 +81,9 @@ static inline uint64_t ipcrt_patience_yield(struct ipcrt_patience *patience, uin
     sched_yield();
     uint64_t now_ns = monotonic_ns();
     if (UNLIKELY(now_ns - before_ns > LOST_SLICE_NS)) {
-        bool again = before_ns < patience->crowded_until_ns + 2 * LEAST_CROWDED_NS;
+        bool again = before_ns < patience->crowded_until_ns + 2 * MIN_CROWDED_NS;
         patience->crowded_for_ns =
-            again ? LESSER(patience->crowded_for_ns * 4, MOST_CROWDED_NS) : LEAST_CROWDED_NS;
+            again ? MIN(patience->crowded_for_ns * 4, MAX_CROWDED_NS) : MIN_CROWDED_NS;
         patience->crowded_until_ns = now_ns + patience->crowded_for_ns;
     }
     return now_ns;

@@ -38,9 +38,9 @@ class Guard:
 
 class Ticket:
     serial: int
-    verdict: int
+    status: int
     detail: int
-    fate: int
+    outcome: int
     placed: bool
     at_risk: bool
     route: Any
@@ -223,7 +223,7 @@ class Message:
     _serial: int
     _handle: int
     _flags: int
-    _fate: int
+    _outcome: int
     _died_ns: int
     _content: int
     _session: Connection

@@ -19,7 +19,7 @@ COLD static size_t arena_find_run(const struct ipcrt_arena *arena, size_t length
     size_t start = 0;
     for (size_t page = 0; page < IPCRT_ARENA_PAGES;) {
         if (!page_is_free(arena, page))
-            start = page += GREATER(arena->span[page], 1);
+            start = page += MAX(arena->span[page], 1);
         else if (++page - start == length)
             return start;
     }
@@ -35,7 +35,7 @@ size_t ipcrt_arena_place(struct ipcrt_arena *arena, size_t size) {
             return IPCRT_NO_PLACE;
         arena->span[page] = (uint16_t)length;
         arena->next = page * arena->page_size;
-        arena->end = arena->next + GREATER(size, arena->page_size);
+        arena->end = arena->next + MAX(size, arena->page_size);
     }
     ipcrt_arena_hold(arena, arena->next, 1);
     arena->next += size;
@@ -43,7 +43,7 @@ size_t ipcrt_arena_place(struct ipcrt_arena *arena, size_t size) {
 }
 
 size_t ipcrt_arena_place_aligned(struct ipcrt_arena *arena, size_t size, size_t unit) {
-    arena->next = LESSER(ROUND_UP(arena->next, unit), arena->end);
+    arena->next = MIN(ROUND_UP(arena->next, unit), arena->end);
     return ipcrt_arena_place(arena, ROUND_UP(size, unit));
 }
 

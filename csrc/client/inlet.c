@@ -28,7 +28,7 @@ size_t ipcrt_inlet_peek(struct ipcrt_inlet *inlet, struct ipcrt_record *record,
 
 bool ipcrt_inlet_take(struct ipcrt_session *session, struct ipcrt_inlet *inlet, uint64_t end) {
     uint64_t cursor = inlet->ring.tail;
-    if (!SWAP_IF(inlet->state->cursor, &cursor, end)) /* pairs with feed_reap and feed_recall */
+    if (!CAS(inlet->state->cursor, &cursor, end)) /* pairs with feed_reap and feed_recall */
         return false;
     ipcrt_session_ring(session);
     return true;

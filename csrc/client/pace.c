@@ -11,7 +11,7 @@
 #define CACHED_BYTES (8u << 20)
 #define LOOK_EVERY_BYTES (256u << 10)
 #define STALLED_NS (400 * MICROSECONDS)
-#define MOST_PAUSE_NS (1500 * MICROSECONDS)
+#define MAX_PAUSE_NS (1500 * MICROSECONDS)
 #define MEASURE_NS (10 * MILLISECONDS)
 #define QUICK_BYTES (5u << 19) /* drained in that time */
 #define BURST_NS (500 * MICROSECONDS)
@@ -35,10 +35,10 @@ static void session_measure_reader(struct ipcrt_session *session, uint64_t backl
 
 static uint64_t session_choose_pause(struct ipcrt_session *session, uint64_t now_ns) {
     size_t each = session->paced_size + MESSAGE_OVERHEAD;
-    uint64_t most = GREATER(CACHED_BYTES / each, 4), enough = most * 3 / 4;
+    uint64_t most = MAX(CACHED_BYTES / each, 4), enough = most * 3 / 4;
     uint64_t backlog = session_backlog(session);
     bool pausing = session->pause_began_ns;
-    bool too_long = pausing && now_ns - session->pause_began_ns > MOST_PAUSE_NS;
+    bool too_long = pausing && now_ns - session->pause_began_ns > MAX_PAUSE_NS;
     session->running_free &= backlog > enough;
     if (session->running_free) {
         session_measure_reader(session, backlog, each, now_ns);

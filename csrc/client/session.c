@@ -121,7 +121,7 @@ void ipcrt_session_sleep(struct ipcrt_session *session, uint32_t seen, uint64_t 
         return;
     struct timespec left, *timeout = NULL;
     if (deadline_ns != NEVER) {
-        uint64_t now_ns = monotonic_ns(), left_ns = deadline_ns - LESSER(deadline_ns, now_ns);
+        uint64_t now_ns = monotonic_ns(), left_ns = deadline_ns - MIN(deadline_ns, now_ns);
         left = (struct timespec){(time_t)(left_ns / SECONDS), (long)(left_ns % SECONDS)};
         timeout = &left;
     }

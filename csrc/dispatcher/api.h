@@ -32,18 +32,18 @@ int ipcrt_pidfd_open(int pid);
 /* scan.c */
 
 enum ipcrt_notice_kind {
-    IPCRT_CLIENT_BROKE, /* subject: the client's number; text: what it did */
-    IPCRT_STIRRED,      /* subject: the number of a watched queue, which is watched no longer */
-    IPCRT_ANSWER,       /* subject: a serial; code: its fate; flags: its own; origin: owned */
-    IPCRT_LOAD,         /* subject: a pack whose bodies are needed */
-    IPCRT_NOTED,        /* subject: a note; code: its verdict */
-    IPCRT_DAMAGED,      /* subject: a serial; origin: owned */
-    IPCRT_TASKS_DONE,   /* subject: the number of a joined queue */
+    IPCRT_PROTOCOL_ERROR, /* subject: the client's number; text: what it did */
+    IPCRT_QUEUE_CHANGED,  /* subject: the number of a watched queue, which is watched no longer */
+    IPCRT_ANSWER,         /* subject: a serial; code: its outcome; flags: its own; origin: owned */
+    IPCRT_LOAD,           /* subject: a pack whose bodies are needed */
+    IPCRT_NOTED,          /* subject: a note; code: its status */
+    IPCRT_DAMAGED,        /* subject: a serial; origin: owned */
+    IPCRT_TASKS_DONE,     /* subject: the number of a joined queue */
     IPCRT_STORE_FAILED,
-    IPCRT_HUNGRY,  /* subject: the number of a queue that was watched for that */
-    IPCRT_SPOOLED, /* see ipcrt_spool_next_stirred */
-    IPCRT_ROOM,    /* in a queue that was watched for it */
-    IPCRT_COURIER, /* subject: the ticket of a message from a link; code: its verdict */
+    IPCRT_READER_WAITING, /* subject: the number of a queue that was watched for that */
+    IPCRT_SPOOLED,        /* see ipcrt_spool_next_dirty */
+    IPCRT_ROOM,           /* in a queue that was watched for it */
+    IPCRT_INTAKE_STATUS,  /* subject: the ticket of a message from a link; code: its status */
 };
 
 struct ipcrt_notice {
@@ -59,7 +59,7 @@ void ipcrt_stop(void);
 /* Runs until there is a notice, `python_fd` is readable (which it returns) or time is up. */
 bool ipcrt_scan(uint64_t deadline_ns);
 /* Acts on all that has been published, by everyone or by one client. */
-void ipcrt_settle(struct client *only);
+void ipcrt_drain(struct client *only);
 bool ipcrt_next_notice(struct ipcrt_notice *notice);
 
 /* client.c */
@@ -84,7 +84,7 @@ void ipcrt_client_close(struct client *client, bool orderly);
 /* Tells the app that one more message is on its control socket. */
 void ipcrt_client_announce(struct client *client);
 
-void ipcrt_client_receipt(struct client *client, uint64_t serial, unsigned fate);
+void ipcrt_client_receipt(struct client *client, uint64_t serial, unsigned outcome);
 
 /* origin.c: an id prefix of 8 bytes, then NUL-terminated fields, which start with the
  * sender's full address and the type. */
@@ -95,18 +95,18 @@ const char *ipcrt_origin_bytes(const struct origin *origin, size_t *size);
 
 /* errand.c: an `id` is that of a message, in 32 hexadecimal digits. */
 
-struct ipcrt_errand {
+struct ipcrt_awaited_answer {
     struct origin *origin;
     char id[33];
 };
 
 /* Whether any app awaits an answer to a message that has arrived on another system. */
-bool ipcrt_errands_abroad(void);
+bool ipcrt_any_awaited_answers(void);
 /* Lists those messages, going on from where the last call stopped. */
-size_t ipcrt_errands_next(struct ipcrt_errand *found, size_t most);
-void ipcrt_errand_answered(const char *id);
+size_t ipcrt_awaited_answers_next(struct ipcrt_awaited_answer *found, size_t most);
+void ipcrt_awaited_answer_came(const char *id);
 /* The app is told once this has been said twice, some time apart. */
-void ipcrt_errand_missing(const char *id);
+void ipcrt_awaited_answer_missing(const char *id);
 /* Whether a message from another system, the app that took it, or its reply is still here. */
 bool ipcrt_owes_answer(const char *id);
 void ipcrt_queue_follow_restored(struct queue *queue);
@@ -150,8 +150,8 @@ struct queue *ipcrt_queue_create(uint64_t number, const char *name,
 /* `limits` are in the order of enum ipcrt_limit_number. */
 void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_settings *settings,
                            const struct ipcrt_limit *limits, size_t limit_count);
-/* Its routes and feeds must be closed. What it holds is dead-lettered with `fate`, if not 0. */
-void ipcrt_queue_delete(struct queue *queue, unsigned fate);
+/* Its routes and feeds must be closed. What it holds is dead-lettered with `outcome`, if not 0. */
+void ipcrt_queue_delete(struct queue *queue, unsigned outcome);
 uint64_t ipcrt_queue_purge(struct queue *queue);
 /* Before a subscriber's queue is deleted: discards the publications that newer ones would have
  * dropped, and counts them among the dead-letter queue's drops. */
@@ -161,7 +161,7 @@ bool ipcrt_queue_overrun(const struct queue *queue);
 /* Gives a replicated queue's ready messages back to their broker, and returns how many. */
 uint64_t ipcrt_queue_recall(struct queue *queue);
 void ipcrt_queue_watch(struct queue *queue);
-void ipcrt_queue_watch_for_hunger(struct queue *queue); /* a reader that waits in vain */
+void ipcrt_queue_watch_for_reader(struct queue *queue); /* a reader that waits in vain */
 void ipcrt_queue_watch_for_room(struct queue *queue, uint64_t bytes);
 uint64_t ipcrt_queue_bytes(const struct queue *queue);
 uint64_t ipcrt_queue_stored(const struct queue *queue, unsigned min_priority);
@@ -179,7 +179,7 @@ uint64_t ipcrt_volatile_letter_count(void);
 
 /* route.c */
 
-struct ipcrt_leg {
+struct ipcrt_target {
     struct queue *queue;
     struct origin *origin;
     char key_salt[16];
@@ -187,8 +187,9 @@ struct ipcrt_leg {
 };
 
 /* Sends on it go down all its legs. Arenas of its `audience` may be shown to their readers. */
-struct route *ipcrt_route_open(struct client *client, unsigned slot, const struct ipcrt_leg *legs,
-                               size_t leg_count, uint64_t audience);
+struct route *ipcrt_route_open(struct client *client, unsigned slot,
+                               const struct ipcrt_target *legs, size_t leg_count,
+                               uint64_t audience);
 void ipcrt_route_close(struct route *route);
 bool ipcrt_route_synchronous(const struct route *route);
 
@@ -258,11 +259,11 @@ enum ipcrt_durability {
     IPCRT_PROVISIONAL, /* it tells of what that commit holds, and so fails with it */
 };
 
-/* Adds a message of the runtime's own, which neither waits for room nor makes any. With a `fate`, a
- * dead letter. */
+/* Adds a message of the runtime's own, which neither waits for room nor makes any. With an
+ * `outcome`, a dead letter. */
 void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, const char *payload,
                   uint32_t body_size, uint16_t headers_size, uint8_t correlation_size,
-                  unsigned durability, unsigned fate);
+                  unsigned durability, unsigned outcome);
 
 /* For the runtime's own queues: describe the next message, if its body is here, and end it. */
 bool ipcrt_peek(struct queue *queue, struct ipcrt_message *message);
@@ -303,7 +304,7 @@ enum ipcrt_trace_step {
 struct ipcrt_traced {
     uint64_t time_ns, serial;
     uint32_t body_size, origin_size, note_size, excerpt_size, headers_size, correlation_size;
-    uint16_t step, code, priority, persistent; /* code: a fate, or of a refusal a verdict */
+    uint16_t step, code, priority, persistent; /* code: an outcome, or of a refusal a status */
 };
 
 /* It sees senders and destinations that fit `addresses`, and `topics`. NULL if there are too many.
@@ -327,10 +328,10 @@ struct ipcrt_packed {
 
 struct ipcrt_refused {
     uint64_t first, last;
-    uint32_t fate;
+    uint32_t outcome;
 };
 
-struct spool *ipcrt_spool_next_stirred(unsigned *priority);
+struct spool *ipcrt_spool_next_dirty(unsigned *priority);
 /* Returns its sender, address and queue, each NUL-terminated. */
 const char *ipcrt_spool_retain(struct spool *spool, size_t *key_size);
 void ipcrt_spool_release(struct spool *spool);
@@ -340,12 +341,12 @@ bool ipcrt_spool_pack(struct spool *spool, unsigned priority, uint64_t after, ui
 bool ipcrt_spool_describe(struct spool *spool, unsigned priority, uint64_t number,
                           struct ipcrt_message *message);
 /* `refused` is in order. Returns whether any was persistent. */
-bool ipcrt_spool_settle(struct spool *spool, unsigned priority, uint64_t epoch, uint64_t through,
-                        const struct ipcrt_refused *refused, size_t refused_count);
+bool ipcrt_spool_ack(struct spool *spool, unsigned priority, uint64_t epoch, uint64_t through,
+                     const struct ipcrt_refused *refused, size_t refused_count);
 bool ipcrt_spool_bounce(struct spool *spool, unsigned priority, uint64_t first, uint64_t last,
                         const char *const *forbidden, size_t forbidden_count);
 /* Dead-letters those that have waited this long and are not in doubt. */
-void ipcrt_queue_give_up(struct queue *queue, unsigned fate, uint64_t age_ns);
+void ipcrt_queue_give_up(struct queue *queue, unsigned outcome, uint64_t age_ns);
 /* At start-up: those numbered up to `through` may have been transmitted. */
 void ipcrt_queue_doubt(struct queue *queue, uint64_t through);
 uint64_t ipcrt_last_number(void);
@@ -368,7 +369,7 @@ struct ipcrt_intake {
     struct queue *queue;
     struct arena *arena; /* the queue's, or NULL */
     struct origin *origins[IPCRT_BATCH_ORIGINS];
-    uint8_t fates[IPCRT_BATCH_ORIGINS]; /* not 0 for an origin that is refused */
+    uint8_t outcomes[IPCRT_BATCH_ORIGINS]; /* not 0 for an origin that is refused */
     uint32_t origin_count, priority;
     bool persistent, saving;
     bool for_broker; /* the queue hands its messages on, and never hears who consumes them */
@@ -409,12 +410,12 @@ struct ipcrt_write {
     size_t size;
 };
 
-/* The store's thread: wait for a batch (false once stopped), read its writes, give the verdict. */
+/* The store's thread: wait for a batch (false once stopped), read its writes, give the status. */
 bool ipcrt_batch_await(void);
 bool ipcrt_batch_next(struct ipcrt_write *write);
 bool ipcrt_batch_adds_messages(void);
 void ipcrt_batch_rewind(void);
-void ipcrt_batch_finish(unsigned verdict);
+void ipcrt_batch_finish(unsigned status);
 
 /* Any thread. The first appends a slot's frames from `piece` to `payload`, which has room for
  * `size` bytes, and returns whether they were sound. The second returns the piece's new size. */

@@ -12,7 +12,7 @@
 #define INLINE_AT offsetof(struct body, in_arena)
 #define CLASS_BYTES 64u
 #define CLASSES 8u
-#define MOST_SPARE 65536u
+#define MAX_SPARE 65536u
 #define ON_HEAP 255u /* the size class of a body whose bytes were copied out of its arena */
 
 struct filler {
@@ -23,11 +23,11 @@ struct filler {
 static ARRAY(struct body *) spare_bodies[CLASSES];
 
 static struct body *body_allocate(size_t bytes, struct ipcrt_account *account) {
-    size_t size_class = LESSER((bytes - 1) / CLASS_BYTES, CLASSES);
+    size_t size_class = MIN((bytes - 1) / CLASS_BYTES, CLASSES);
     struct body *body;
     if (size_class < CLASSES && spare_bodies[size_class].count) {
         size_t left = --spare_bodies[size_class].count;
-        char *soon = (char *)spare_bodies[size_class].at[left - LESSER(left, 16)];
+        char *soon = (char *)spare_bodies[size_class].at[left - MIN(left, 16)];
         WILL_WRITE(soon);
         WILL_WRITE(soon + CLASS_BYTES * size_class);
         body = spare_bodies[size_class].at[left];
@@ -99,7 +99,7 @@ void body_release(struct body *body) {
         arena_release(body->arena, body);
     if (UNLIKELY(body->size_class == ON_HEAP))
         free((void *)body->data);
-    if (body->size_class < CLASSES && spare_bodies[body->size_class].count < MOST_SPARE)
+    if (body->size_class < CLASSES && spare_bodies[body->size_class].count < MAX_SPARE)
         PUSH(spare_bodies[body->size_class], body);
     else
         free(body);
@@ -136,7 +136,7 @@ uint32_t loan_open(struct client *reader, struct body *body) {
     body->references++;
     body->loans++;
     uint32_t loan = reader->free_loans.count ? reader->free_loans.at[--reader->free_loans.count]
-                                             : (uint32_t)GREATER(reader->loans.count, 1);
+                                             : (uint32_t)MAX(reader->loans.count, 1);
     SET_SLOT(reader->loans, loan, body);
     return loan;
 }

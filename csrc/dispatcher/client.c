@@ -5,7 +5,7 @@
 
 #include "model.h"
 
-#define MOST_UNREAD_EVENTS (4u << 20)
+#define MAX_UNREAD_EVENTS (4u << 20)
 
 static struct ipcrt_app_counters counters_of_closed;
 
@@ -99,28 +99,28 @@ void client_release(struct client *client) {
 COLD void client_break(struct client *client, const char *offence) {
     if (!client->broken)
         PUSH(core.notices,
-             {.kind = IPCRT_CLIENT_BROKE, .subject = client->number, .text = offence});
+             {.kind = IPCRT_PROTOCOL_ERROR, .subject = client->number, .text = offence});
     client->broken = true;
 }
 
 COLD void client_tell(struct client *client, uint64_t serial, unsigned kind, unsigned code,
                       uint32_t detail) {
-    if (client == core.courier && kind == IPCRT_VERDICT)
-        PUSH(core.notices, {.kind = IPCRT_COURIER, .subject = serial, .code = code});
+    if (client == core.courier && kind == IPCRT_STATUS)
+        PUSH(core.notices, {.kind = IPCRT_INTAKE_STATUS, .subject = serial, .code = code});
     if (!client->lanes || client->broken)
         return;
     PUSH(client->events, {serial, (uint16_t)kind, (uint16_t)code, detail});
-    if (client->events.count > MOST_UNREAD_EVENTS)
-        client_break(client, "too many unread verdicts and receipts");
+    if (client->events.count > MAX_UNREAD_EVENTS)
+        client_break(client, "too many unread statuses and receipts");
     client_signal(client);
 }
 
-void client_verdict(struct client *client, uint64_t serial, unsigned verdict) {
-    client_tell(client, serial, IPCRT_VERDICT, verdict, IPCRT_NO_LIMIT);
+void client_status(struct client *client, uint64_t serial, unsigned status) {
+    client_tell(client, serial, IPCRT_STATUS, status, IPCRT_NO_LIMIT);
 }
 
-void ipcrt_client_receipt(struct client *client, uint64_t serial, unsigned fate) {
-    client_tell(client, serial, IPCRT_RECEIPT, fate, 0);
+void ipcrt_client_receipt(struct client *client, uint64_t serial, unsigned outcome) {
+    client_tell(client, serial, IPCRT_RECEIPT, outcome, 0);
 }
 
 static size_t client_event_room(struct client *client) {
@@ -132,7 +132,7 @@ static size_t client_event_room(struct client *client) {
 }
 
 static void client_write_events(struct client *client) {
-    size_t room = client_event_room(client), count = LESSER(room, client->events.count);
+    size_t room = client_event_room(client), count = MIN(room, client->events.count);
     for (size_t i = 0; i < count; i++)
         client->lanes->events[client->event_head++ % IPCRT_EVENTS] = client->events.at[i];
     client->events.count -= count;

@@ -19,7 +19,7 @@ static inline void *must(void *memory) {
 }
 
 #define NEW(type) ((type *)must(calloc(1, sizeof(type))))
-#define OWNER(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
+#define container_of(pointer, type, member) ((type *)((char *)(pointer) - offsetof(type, member)))
 
 /* Circular. A head needs list_init; a zeroed node is in no list. */
 struct list {
@@ -51,12 +51,14 @@ static inline void list_move(struct list *head, struct list *node) {
     list_add(head, node);
 }
 
-#define FIRST(head, type, member) (list_empty(head) ? NULL : OWNER((head)->next, type, member))
+#define FIRST(head, type, member)                                                                  \
+    (list_empty(head) ? NULL : container_of((head)->next, type, member))
 
 /* The body may remove the current item, and no other. */
 #define EACH(type, item, head, member)                                                             \
-    for (type *item = OWNER((head)->next, type, member), *item##_next;                             \
-         &item->member != (head) && (item##_next = OWNER(item->member.next, type, member), true);  \
+    for (type *item = container_of((head)->next, type, member), *item##_next;                      \
+         &item->member != (head) &&                                                                \
+         (item##_next = container_of(item->member.next, type, member), true);                      \
          item = item##_next)
 
 #define ARRAY(type)                                                                                \
@@ -68,7 +70,7 @@ static inline void list_move(struct list *head, struct list *node) {
 static inline void *array_grow(void *items, size_t *capacity, size_t needed, size_t item_size) {
     if (LIKELY(needed <= *capacity))
         return items;
-    *capacity = GREATER(needed, *capacity * 2);
+    *capacity = MAX(needed, *capacity * 2);
     return must(realloc(items, *capacity * item_size));
 }
 

@@ -1,13 +1,13 @@
-/* Credit: places and bytes set aside for a route, so that its sender need not wait for a verdict.
+/* Credit: places and bytes set aside for a route, so that its sender need not wait for a status.
  *
  * The sender publishes a record stamped with the grant's epoch, then looks at the epoch again. A
  * recall changes the epoch, then drains the lane. So either the sender sees the change and waits
- * for a verdict, or the drain sees the record and honours it; and a sender that is stopped at any
+ * for a status, or the drain sees the record and honours it; and a sender that is stopped at any
  * instruction holds nothing that cannot be taken back. */
 #include "model.h"
 
-#define LEAST_WINDOW 16u
-#define MOST_WINDOW 32768u
+#define MIN_WINDOW 16u
+#define MAX_WINDOW 32768u
 #define BUSY_NS (20 * MILLISECONDS)
 #define TYPICAL_BYTES 512u
 
@@ -55,7 +55,7 @@ void credit_recall(struct route *route) {
         lane_read(route->client, WHOLE_LANE);
         route->epoch++;
         if (route->in_doubt)
-            client_verdict(route->client, route->in_doubt - 1, IPCRT_DONE);
+            client_status(route->client, route->in_doubt - 1, IPCRT_DONE);
         route_reserve(route, -(int64_t)route->places, -(int64_t)route->bytes);
         route->granted_places = 0;
         route->in_doubt = route->granted_bytes = route->granted_ns = 0;
@@ -81,7 +81,7 @@ static void leg_narrow(const struct leg *leg, uint64_t *places, uint64_t *bytes)
         const struct group *group = leg->flow->groups[kind];
         uint64_t used = (uint64_t)group->stored + group->held + group->reserved;
         uint32_t sharers = group->references > 1 ? queue->thirsty : 0;
-        *places = LESSER(*places, share_of(group->blocks_at, used, sharers));
+        *places = MIN(*places, share_of(group->blocks_at, used, sharers));
     }
     if (queue->resting || queue->starved || queue->settings.replicated)
         *places = 0;
@@ -90,25 +90,25 @@ static void leg_narrow(const struct leg *leg, uint64_t *places, uint64_t *bytes)
         return;
     uint64_t used = queue->bytes + queue->held_bytes + queue->reserved_bytes;
     *bytes =
-        LESSER(*bytes, share_of(limit->max, used, queue->pool.references > 1 ? queue->thirsty : 0));
+        MIN(*bytes, share_of(limit->max, used, queue->pool.references > 1 ? queue->thirsty : 0));
     if (queue->starved || used > limit->max)
         *places = *bytes = 0;
 }
 
 static void credit_top_up(struct route *route) {
-    uint32_t window = GREATER(route->window, LEAST_WINDOW);
-    uint64_t each = GREATER(route->last_size, TYPICAL_BYTES);
+    uint32_t window = MAX(route->window, MIN_WINDOW);
+    uint64_t each = MAX(route->last_size, TYPICAL_BYTES);
     if (route->places > window / 2 && route->bytes > window / 2 * each)
         return;
     bool busy = route->granted_ns && core.now_ns - route->granted_ns < BUSY_NS;
-    route->window = window = busy ? LESSER(window * 2, MOST_WINDOW) : window;
+    route->window = window = busy ? MIN(window * 2, MAX_WINDOW) : window;
     uint64_t places = window - route->places;
-    uint64_t bytes = window * each - LESSER(route->bytes, window * each);
+    uint64_t bytes = window * each - MIN(route->bytes, window * each);
     const struct ipcrt_account *account = route->client->account;
     if (account->used >= account->limit)
         return;
-    bytes = LESSER(bytes, (account->limit - account->used) / 8);
-    places = LESSER(places, (account->limit - account->used) / 8 / TYPICAL_BYTES);
+    bytes = MIN(bytes, (account->limit - account->used) / 8);
+    places = MIN(places, (account->limit - account->used) / 8 / TYPICAL_BYTES);
     for (size_t i = 0; i < route->leg_count; i++)
         leg_narrow(&route->legs[i], &places, &bytes);
     if (!places && (!bytes || !route->places))

@@ -4,9 +4,9 @@
  * are only counted. A letter that a consumer holds counts nowhere until it comes back. */
 #include "model.h"
 
-#define MOST_VOLATILE 100000u
-#define MOST_VOLATILE_BYTES (UINT64_C(256) << 20)
-#define LEAST_WEEDING 1024u
+#define MAX_VOLATILE 100000u
+#define MAX_VOLATILE_BYTES (UINT64_C(256) << 20)
+#define MIN_WEEDING 1024u
 
 struct letter {
     uint64_t order;
@@ -51,7 +51,7 @@ COLD void dead_letters_count(const struct entry *entry, int change) {
     }
     /* In memory, one letter past the bound stays for as long as smaller ones that follow would. */
     if (letters == &dead.in_memory)
-        size = LESSER(size, MOST_VOLATILE_BYTES / 2 + 1);
+        size = MIN(size, MAX_VOLATILE_BYTES / 2 + 1);
     letters->count += (uint64_t)change;
     letters->bytes += (uint64_t)change * size;
     if (change > 0 && entry->state != HELD) {
@@ -86,12 +86,12 @@ static void letters_trim(struct letters *letters, uint64_t most, uint64_t most_b
             entry_throw_away(entry, IPCRT_EVICTED);
         }
     }
-    if (letters->log.count > 2 * letters->weeded + LEAST_WEEDING)
+    if (letters->log.count > 2 * letters->weeded + MIN_WEEDING)
         letters_weed(letters);
 }
 
 COLD void dead_letters_trim(void) {
-    letters_trim(&dead.in_memory, MOST_VOLATILE, MOST_VOLATILE_BYTES);
+    letters_trim(&dead.in_memory, MAX_VOLATILE, MAX_VOLATILE_BYTES);
     if (dead.bounded)
         letters_trim(&dead.expired, dead.most_expired, dead.most_expired_bytes);
 }

@@ -16,14 +16,14 @@ static struct table debts;
 
 static struct debt *debt_find(struct ipcrt_id id) {
     struct table_node *node = table_find(&debts, &id, sizeof id);
-    return node ? OWNER(node, struct debt, node) : NULL;
+    return node ? container_of(node, struct debt, node) : NULL;
 }
 
 bool debt_is_open(struct ipcrt_id id) { return debt_find(id); }
 
-static void debt_end(struct debt *debt, unsigned fate) {
-    if (fate)
-        origin_confirm(debt->origin, debt->id.serial, debt->flags, fate);
+static void debt_end(struct debt *debt, unsigned outcome) {
+    if (outcome)
+        origin_confirm(debt->origin, debt->id.serial, debt->flags, outcome);
     table_remove(&debts, &debt->node);
     list_remove(&debt->in_client);
     debt->debtor->debt_count--;

@@ -26,7 +26,7 @@ void dormant_rouse(struct feed *feed) {
         return;
     list_remove(&feed->in_bucket);
     struct list *line = &feed->queue->line, *behind = line->next;
-    while (behind != line && OWNER(behind, struct feed, in_line)->turn < feed->turn)
+    while (behind != line && container_of(behind, struct feed, in_line)->turn < feed->turn)
         behind = behind->next;
     list_move(behind, &feed->in_line);
 }

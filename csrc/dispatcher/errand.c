@@ -1,6 +1,6 @@
 /* Across a link, a reply or a "consumed" receipt can be lost. So the sender's system keeps an
  * errand for each message that awaits one, and the others keep a trail for each entry that is such
- * a message or its reply. ipcrt/_daemon/dispatcher/inquiries.py compares the two. */
+ * a message or its reply. ipcrt/_daemon/dispatcher/links/inquiries.py compares the two. */
 #include "model.h"
 
 /* An answer that took another way than the report of its absence has this long to arrive. */
@@ -25,7 +25,7 @@ static struct list abroad = {&abroad, &abroad};
 
 static struct errand *errand_find(struct ipcrt_id id) {
     struct table_node *node = table_find(&errands, &id, sizeof id);
-    return node ? OWNER(node, struct errand, node) : NULL;
+    return node ? container_of(node, struct errand, node) : NULL;
 }
 
 static void errand_open(struct entry *entry) {
@@ -61,7 +61,7 @@ static void trail_open(struct entry *entry, struct ipcrt_id id) {
 void entry_follow(struct entry *entry) {
     struct origin *origin = entry->flow->origin;
     struct ipcrt_id id = entry_id(entry);
-    if (entry->fate || entry->flags & FOLLOWED)
+    if (entry->outcome || entry->flags & FOLLOWED)
         return;
     if (origin->from_afar) {
         if (!table_find(&trails_by_id, &id, sizeof id))
@@ -76,18 +76,18 @@ void reply_follow(struct entry *reply, struct ipcrt_id request) {
         trail_open(reply, request);
 }
 
-COLD void entry_unfollow(struct entry *entry, unsigned fate) {
+COLD void entry_unfollow(struct entry *entry, unsigned outcome) {
     struct table_node *node = table_find(&trails_by_entry, &entry->self, sizeof entry->self);
     entry->flags &= ~FOLLOWED;
     if (node) {
-        struct trail *trail = OWNER(node, struct trail, by_entry);
+        struct trail *trail = container_of(node, struct trail, by_entry);
         table_remove(&trails_by_entry, &trail->by_entry);
         table_remove(&trails_by_id, &trail->by_id);
         free(trail);
         return;
     }
     struct errand *errand = errand_find(entry_id(entry));
-    if (errand && fate == IPCRT_CONFIRMED && errand->origin->client->lanes)
+    if (errand && outcome == IPCRT_CONFIRMED && errand->origin->client->lanes)
         list_add(&abroad, &errand->in_abroad);
     else
         errand_end(errand);
@@ -106,9 +106,9 @@ bool ipcrt_owes_answer(const char *digits) {
     return table_find(&trails_by_id, &id, sizeof id) || debt_is_open(id);
 }
 
-bool ipcrt_errands_abroad(void) { return !list_empty(&abroad); }
+bool ipcrt_any_awaited_answers(void) { return !list_empty(&abroad); }
 
-size_t ipcrt_errands_next(struct ipcrt_errand *found, size_t most) {
+size_t ipcrt_awaited_answers_next(struct ipcrt_awaited_answer *found, size_t most) {
     struct list *last = abroad.prev;
     size_t count = 0;
     for (struct errand *errand;
@@ -130,11 +130,11 @@ bool errand_close(struct ipcrt_id id) {
     return true;
 }
 
-void ipcrt_errand_answered(const char *digits) {
+void ipcrt_awaited_answer_came(const char *digits) {
     errand_close(ipcrt_id_parse((const uint8_t *)digits));
 }
 
-void ipcrt_errand_missing(const char *digits) {
+void ipcrt_awaited_answer_missing(const char *digits) {
     struct errand *errand = errand_find(ipcrt_id_parse((const uint8_t *)digits));
     if (errand && !errand->missed_ns) {
         errand->missed_ns = core.now_ns;

@@ -6,7 +6,7 @@
 #include "model.h"
 
 /* A smaller body is copied as it is taken, which costs less than a loan. */
-#define LEAST_LOAN 32768u
+#define MIN_LOAN 32768u
 
 struct feed *ipcrt_feed_open(struct client *client, unsigned slot, struct queue *queue) {
     assert(slot < IPCRT_FEEDS && !SLOT(client->feeds, slot));
@@ -27,7 +27,7 @@ struct feed *ipcrt_feed_open(struct client *client, unsigned slot, struct queue 
 void ipcrt_feed_close(struct feed *feed) {
     feed_recall(feed);
     for (size_t i = 0; i < feed->last_calls.count; i++)
-        client_verdict(feed->client, feed->last_calls.at[i], IPCRT_AGAIN);
+        client_status(feed->client, feed->last_calls.at[i], IPCRT_AGAIN);
     list_remove(&feed->in_line);
     list_remove(&feed->in_bucket);
     feed->client->feeds.at[feed->slot] = NULL;
@@ -52,7 +52,7 @@ uint32_t feed_demand(const struct feed *feed) {
 }
 
 COLD static void feed_grow(struct feed *feed) {
-    uint32_t capacity = GREATER(feed->capacity * 2, 4);
+    uint32_t capacity = MAX(feed->capacity * 2, 4);
     struct offered *offers = must(malloc(capacity * sizeof *offers));
     for (uint32_t i = 0; i < feed->count; i++)
         offers[i] = *feed_slot(feed, i);
@@ -80,7 +80,7 @@ void offer_describe(const struct entry *entry, struct ipcrt_offer *offer) {
     offer->expires_ns = entry->expires_ns;
     offer->deliveries = entry->deliveries;
     offer->priority = entry->priority;
-    offer->fate = entry->fate;
+    offer->outcome = entry->outcome;
 }
 
 COLD static bool feed_introduce(struct feed *feed, const struct origin *origin, unsigned slot) {
@@ -120,7 +120,7 @@ bool feed_offer(struct feed *feed, struct entry *entry) {
     } else if (flags == IPCRT_IN_ARENA) {
         offer->arena = body->arena->number;
         offer->block = (uint32_t)((size_t)(body->data - body->arena->bytes) / IPCRT_BLOCK_UNIT);
-        if (body->size >= LEAST_LOAN) {
+        if (body->size >= MIN_LOAN) {
             offer->loan = loan = loan_open(feed->client, body);
             flags |= IPCRT_LENT;
         }
@@ -206,7 +206,7 @@ COLD void feed_recall(struct feed *feed) {
         uint64_t cursor = feed->ring.tail;
         end = feed_slot(feed, feed->count - 1)->end;
         /* Each failure is progress by the app, or an offence, so this ends. */
-        if (SWAP_IF(feed->state->cursor, &cursor, end) || feed->client->broken)
+        if (CAS(feed->state->cursor, &cursor, end) || feed->client->broken)
             break;
         if (!feed_reap(feed))
             client_break(feed->client, "a cursor that went backwards");

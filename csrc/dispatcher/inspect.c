@@ -19,7 +19,7 @@ void entry_describe(struct entry *entry, struct ipcrt_message *message) {
         .pack_slot = entry->pack_slot,
         .arena = entry_shares_arena(entry) ? entry->body->arena->number : 0,
         .persistent = entry->flags & IPCRT_PERSISTENT,
-        .unchecked = entry->fate == IPCRT_CORRUPT,
+        .unchecked = entry->outcome == IPCRT_CORRUPT,
     };
     memcpy(message->offer, &offer, sizeof offer);
 }
@@ -125,7 +125,7 @@ bool ipcrt_retry(uint32_t self, struct queue *queue, struct origin *origin) {
     /* It is at risk again, and must be counted where it will later be discounted. */
     origin_adopt(origin, entry->flow->origin->client);
     pool_remove(entry);
-    entry->fate = 0;
+    entry->outcome = 0;
     entry->flags &= ~DISPOSABLE;
     entry->expires_ns = 0;
     entry->deliveries = 0;
@@ -135,14 +135,14 @@ bool ipcrt_retry(uint32_t self, struct queue *queue, struct origin *origin) {
 
 void ipcrt_set_aside(uint32_t self, uint64_t order) {
     struct entry *entry = entry_find(self);
-    if (entry && entry->order == order && entry->fate != IPCRT_CORRUPT &&
+    if (entry && entry->order == order && entry->outcome != IPCRT_CORRUPT &&
         (entry->flow->spool || entry_reclaim(entry)))
         entry_set_aside(entry);
 }
 
 void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, const char *payload,
                   uint32_t body_size, uint16_t headers_size, uint8_t correlation_size,
-                  unsigned durability, unsigned fate) {
+                  unsigned durability, unsigned outcome) {
     struct ipcrt_shape shape = {body_size, headers_size, correlation_size, IPCRT_BYTES};
     uint8_t *bytes;
     struct body *body = body_new(ipcrt_shape_size(shape), NULL, &bytes);
@@ -155,8 +155,8 @@ void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, c
     entry->flags = durability && queue->settings.standing ? IPCRT_PERSISTENT : 0;
     entry->flags |= BY_DEFAULT;
     entry_set_shape(entry, shape);
-    entry->fate = fate & 15;
-    entry->expires_ns = fate ? core.wall_ns : 0;
+    entry->outcome = outcome & 15;
+    entry->expires_ns = outcome ? core.wall_ns : 0;
     entry_admit(entry);
     (durability ? journal_put : entry_arrive)(entry);
     if (durability == IPCRT_DURABLE)

@@ -37,8 +37,8 @@ static bool intake_check(struct ipcrt_intake *intake) {
 
 static unsigned record_refusal(const struct ipcrt_intake *intake,
                                const struct wire_record *record) {
-    if (intake->fates[record->origin])
-        return intake->fates[record->origin];
+    if (intake->outcomes[record->origin])
+        return intake->outcomes[record->origin];
     if (record_is_persistent(intake, record) && !intake->queue->settings.standing)
         return IPCRT_NO_SUCH_QUEUE;
     if (intake->for_broker && record->flags & WIRE_CONFIRM_CONSUMED)
@@ -51,13 +51,13 @@ static unsigned record_refusal(const struct ipcrt_intake *intake,
 
 /* False if the list is full. */
 static bool intake_refuse(struct ipcrt_intake *intake, const struct wire_record *record,
-                          unsigned fate) {
+                          unsigned outcome) {
     struct ipcrt_refused *run = intake->refused + intake->refused_count;
-    if (intake->refused_count && run[-1].last == intake->through && run[-1].fate == fate)
+    if (intake->refused_count && run[-1].last == intake->through && run[-1].outcome == outcome)
         run[-1].last = record->number;
     else if (intake->refused_count < COUNT_OF(intake->refused))
         intake->refused[intake->refused_count++] =
-            (struct ipcrt_refused){record->number, record->number, fate};
+            (struct ipcrt_refused){record->number, record->number, outcome};
     else
         return false;
     /* The origin could ask again after any restart, and must get the same answer. */
@@ -85,7 +85,7 @@ static struct entry *entry_from_wire(const struct ipcrt_intake *intake,
         (record->flags & WIRE_CONFIRM_CONSUMED ? IPCRT_CONFIRM_CONSUMED | IPCRT_CONFIRM_BY_MESSAGE
                                                : 0);
     if (record->lifetime_ns)
-        entry->expires_ns = intake->received_ns + LESSER(record->lifetime_ns, LONGEST_LIFETIME_NS);
+        entry->expires_ns = intake->received_ns + MIN(record->lifetime_ns, LONGEST_LIFETIME_NS);
     entry_set_shape(entry, record->shape);
     return entry;
 }
@@ -119,10 +119,10 @@ static enum ipcrt_intake_result intake_admit(struct ipcrt_intake *intake, struct
     for (struct wire_record record = {0}; intake->at < intake->size;) {
         size_t next = record_read(intake, intake->at, &record);
         struct flow *flow = flows[record.origin];
-        unsigned fate = record.number > intake->through ? record_refusal(intake, &record) : 0;
+        unsigned outcome = record.number > intake->through ? record_refusal(intake, &record) : 0;
         if (record.number <= intake->through) { /* a duplicate */
-        } else if (fate) {
-            if (!intake_refuse(intake, &record, fate))
+        } else if (outcome) {
+            if (!intake_refuse(intake, &record, outcome))
                 return IPCRT_INTAKE_MORE;
         } else if (intake->large && !intake->body) {
             return IPCRT_INTAKE_PAUSED;
@@ -141,7 +141,7 @@ static enum ipcrt_intake_result intake_admit(struct ipcrt_intake *intake, struct
             intake->durable |= gated;
             (intake->durable ? journal_put : entry_arrive)(entry);
         }
-        intake->through = GREATER(intake->through, record.number);
+        intake->through = MAX(intake->through, record.number);
         intake->at = next;
     }
     return IPCRT_INTAKE_DONE;
@@ -157,7 +157,7 @@ HOT enum ipcrt_intake_result ipcrt_intake(struct ipcrt_intake *intake) {
     struct flow *flows[IPCRT_BATCH_ORIGINS] = {0};
     for (unsigned i = 0; i < intake->origin_count; i++) {
         struct origin *origin = intake->origins[i];
-        if (intake->fates[i])
+        if (intake->outcomes[i])
             continue;
         flows[i] = flow_acquire(intake->queue, origin);
         flows[i]->audience = intake->queue->number;

@@ -20,7 +20,7 @@ static struct {
     /* between the threads */
     sem_t handed_over;
     int wake_fd;
-    _Atomic uint32_t verdict, parked, stopped;
+    _Atomic uint32_t status, parked, stopped;
     /* the store thread's own */
     size_t next_write;
     ARRAY(uint8_t) piece;
@@ -69,9 +69,9 @@ void journal_confirm(struct client *client, uint64_t serial, bool flush) {
     PUSH(journal.gathering.confirmations, {client, serial, flush, 0});
 }
 
-void journal_receipt(struct client *client, uint64_t serial, unsigned fate) {
+void journal_receipt(struct client *client, uint64_t serial, unsigned outcome) {
     client->references++;
-    PUSH(journal.gathering.confirmations, {client, serial, false, (uint8_t)fate});
+    PUSH(journal.gathering.confirmations, {client, serial, false, (uint8_t)outcome});
 }
 
 void journal_acked(struct client *client) { client->last_batch = journal.cut + 1; }
@@ -80,7 +80,7 @@ COLD void journal_flush(struct client *client, uint64_t serial) {
     if (client->last_batch > journal.committed)
         journal_confirm(client, serial, true);
     else
-        client_verdict(client, serial, IPCRT_DONE);
+        client_status(client, serial, IPCRT_DONE);
 }
 
 void ipcrt_journal_note(uint64_t note) {
@@ -122,9 +122,9 @@ static void settle_pledges(struct batch *batch, bool committed) {
 }
 
 /* With `flushes_wait`, flushes are left for the next batch to answer. */
-static void batch_settle(struct batch *batch, unsigned verdict, bool flushes_wait) {
-    settle_puts(batch, verdict == IPCRT_DONE);
-    settle_pledges(batch, verdict == IPCRT_DONE);
+static void batch_settle(struct batch *batch, unsigned status, bool flushes_wait) {
+    settle_puts(batch, status == IPCRT_DONE);
+    settle_pledges(batch, status == IPCRT_DONE);
     size_t count = batch->confirmations.count;
     batch->confirmations.count = 0;
     for (size_t i = 0; i < count; i++) {
@@ -133,18 +133,18 @@ static void batch_settle(struct batch *batch, unsigned verdict, bool flushes_wai
             PUSH(journal.gathering.confirmations, confirmation);
             continue;
         }
-        if (confirmation.fate)
+        if (confirmation.outcome)
             ipcrt_client_receipt(confirmation.client, confirmation.serial,
-                                 verdict == IPCRT_DONE ? confirmation.fate : IPCRT_DELETED);
+                                 status == IPCRT_DONE ? confirmation.outcome : IPCRT_DELETED);
         else
-            client_verdict(confirmation.client, confirmation.serial, verdict);
+            client_status(confirmation.client, confirmation.serial, status);
         client_release(confirmation.client);
     }
 }
 
-static void batch_finish(unsigned verdict) {
+static void batch_finish(unsigned status) {
     struct batch *batch = &journal.writing;
-    bool committed = verdict == IPCRT_DONE;
+    bool committed = status == IPCRT_DONE;
     if (committed) {
         journal.committed = journal.cut;
     } else {
@@ -153,13 +153,13 @@ static void batch_finish(unsigned verdict) {
         PUSH(core.notices, {.kind = IPCRT_STORE_FAILED});
         batch_settle(&journal.gathering, IPCRT_NOT_STORED, true);
     }
-    batch_settle(batch, verdict, !committed && batch->parts.count);
+    batch_settle(batch, status, !committed && batch->parts.count);
     for (size_t i = 0; i < batch->parts.count; i++)
         ipcrt_body_unpin(batch->parts.at[i].body);
     for (size_t i = 0; i < batch->writes.count; i++)
         if (batch->writes.at[i].kind == IPCRT_PUT_NOTE)
             PUSH(core.notices,
-                 {.kind = IPCRT_NOTED, .subject = batch->writes.at[i].row, .code = verdict});
+                 {.kind = IPCRT_NOTED, .subject = batch->writes.at[i].row, .code = status});
     batch->parts.count = batch->writes.count = batch->bytes.count = 0;
     packs_finish(committed);
     keys_finish(committed);
@@ -167,9 +167,9 @@ static void batch_finish(unsigned verdict) {
 }
 
 bool journal_finished(void) {
-    if (LIKELY(!journal.in_flight) || !ACQUIRE(journal.verdict)) /* pairs with ipcrt_batch_finish */
+    if (LIKELY(!journal.in_flight) || !ACQUIRE(journal.status)) /* pairs with ipcrt_batch_finish */
         return false;
-    batch_finish(SWAP(journal.verdict, 0));
+    batch_finish(SWAP(journal.status, 0));
     return true;
 }
 
@@ -214,7 +214,7 @@ uint64_t journal_next_ns(void) {
 /* Returns whether the scan may sleep. */
 bool journal_park(bool parked) {
     ANNOUNCE(journal.parked, parked);
-    return !OBSERVE(journal.verdict);
+    return !OBSERVE(journal.status);
 }
 
 void ipcrt_journal_stop(void) {
@@ -257,8 +257,8 @@ bool ipcrt_batch_next(struct ipcrt_write *write) {
     return true;
 }
 
-void ipcrt_batch_finish(unsigned verdict) {
-    ANNOUNCE(journal.verdict, verdict); /* pairs with journal_park */
+void ipcrt_batch_finish(unsigned status) {
+    ANNOUNCE(journal.status, status); /* pairs with journal_park */
     if (OBSERVE(journal.parked))
         eventfd_write(journal.wake_fd, 1);
 }

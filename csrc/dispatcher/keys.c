@@ -2,7 +2,7 @@
  * in a ring; a bucket's chain runs from new to old, so an old key needs no unlinking. */
 #include "store.h"
 
-#define MOST_KEYS (1u << 20)
+#define MAX_KEYS (1u << 20)
 #define KEY_LIFE_NS (24 * 3600 * SECONDS)
 
 struct stored_key {
@@ -24,10 +24,9 @@ static bool key_is_live(const struct stored_key *key) {
 }
 
 bool keys_contain(const uint64_t digest[2]) {
-    uint64_t number = keys.ring ? keys.buckets[digest[0] % MOST_KEYS] : 0;
-    for (; number && keys.newest - number < MOST_KEYS;
-         number = keys.ring[number % MOST_KEYS].older) {
-        const struct stored_key *key = &keys.ring[number % MOST_KEYS].key;
+    uint64_t number = keys.ring ? keys.buckets[digest[0] % MAX_KEYS] : 0;
+    for (; number && keys.newest - number < MAX_KEYS; number = keys.ring[number % MAX_KEYS].older) {
+        const struct stored_key *key = &keys.ring[number % MAX_KEYS].key;
         if (!memcmp(key->digest, digest, sizeof key->digest) && key_is_live(key))
             return true;
     }
@@ -36,12 +35,12 @@ bool keys_contain(const uint64_t digest[2]) {
 
 static void keys_push(struct stored_key key) {
     if (!keys.ring) {
-        keys.ring = must(calloc(MOST_KEYS, sizeof *keys.ring));
-        keys.buckets = must(calloc(MOST_KEYS, sizeof *keys.buckets));
+        keys.ring = must(calloc(MAX_KEYS, sizeof *keys.ring));
+        keys.buckets = must(calloc(MAX_KEYS, sizeof *keys.buckets));
     }
-    uint64_t *bucket = &keys.buckets[key.digest[0] % MOST_KEYS];
-    keys.ring[++keys.newest % MOST_KEYS].key = key;
-    keys.ring[keys.newest % MOST_KEYS].older = *bucket;
+    uint64_t *bucket = &keys.buckets[key.digest[0] % MAX_KEYS];
+    keys.ring[++keys.newest % MAX_KEYS].key = key;
+    keys.ring[keys.newest % MAX_KEYS].older = *bucket;
     *bucket = keys.newest;
 }
 
@@ -56,12 +55,12 @@ void keys_plan(struct batch *batch) {
     size_t first = batch->bytes.count;
     batch_append(batch, &(uint64_t){0}, sizeof(uint64_t));
     while (keys.planned < keys.newest)
-        batch_append(batch, &keys.ring[++keys.planned % MOST_KEYS].key, sizeof(struct stored_key));
+        batch_append(batch, &keys.ring[++keys.planned % MAX_KEYS].key, sizeof(struct stored_key));
     row_seal(batch->bytes.at + first, batch->bytes.count - first, keys.newest);
     batch_write(batch, IPCRT_PUT_KEYS, keys.newest, first);
     while (keys.forgotten < keys.committed &&
-           (keys.newest - keys.forgotten > MOST_KEYS ||
-            !key_is_live(&keys.ring[(keys.forgotten + 1) % MOST_KEYS].key)))
+           (keys.newest - keys.forgotten > MAX_KEYS ||
+            !key_is_live(&keys.ring[(keys.forgotten + 1) % MAX_KEYS].key)))
         keys.forgotten++;
     if (keys.forgotten - keys.dropped > 4096)
         PUSH(batch->writes, {IPCRT_DROP_KEYS, keys.dropped = keys.forgotten, 0, 0});
@@ -71,7 +70,7 @@ void keys_plan(struct batch *batch) {
 void keys_finish(bool committed) {
     if (!committed)
         for (keys.planned = keys.committed; keys.planned < keys.newest;)
-            keys.ring[++keys.planned % MOST_KEYS].key.accepted_ns = 0;
+            keys.ring[++keys.planned % MAX_KEYS].key.accepted_ns = 0;
     keys.committed = keys.planned;
 }
 

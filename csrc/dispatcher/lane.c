@@ -27,7 +27,7 @@ static struct entry *entry_from(const struct ipcrt_send *send, uint64_t serial,
     if (UNLIKELY(entry->flags & IPCRT_PERSISTENT) &&
         !(send->by_default ? leg->persistent : leg->flow->queue->settings.standing))
         entry->flags &= ~IPCRT_PERSISTENT; /* subscribers differ */
-    entry->expires_ns = LESSER(send->expires_ns, LONGEST_DELAY_NS);
+    entry->expires_ns = MIN(send->expires_ns, LONGEST_DELAY_NS);
     entry_set_shape(entry, send->shape);
     return entry;
 }
@@ -42,7 +42,7 @@ static const char *send_on_credit(const struct reading *reading, const struct ip
     route->client->run++;
     core.moved += 1 + (route->client->run > 3 ? body->size / 4096 : 0);
     if (UNLIKELY(persistent) && journal_refuses()) {
-        client_verdict(route->client, reading->serial, IPCRT_NOT_STORED);
+        client_status(route->client, reading->serial, IPCRT_NOT_STORED);
         return NULL;
     }
     for (size_t i = 0; i < route->leg_count; i++) {
@@ -75,11 +75,11 @@ static void entry_take_identity(struct entry *entry, const uint8_t *bytes) {
     entry->ticket = entry->serial;
     entry->serial = identity[0];
     entry->created_ns = (identity[1] >> 16) * MILLISECONDS;
-    entry->deliveries = LESSER((uint16_t)identity[1], UINT16_MAX - 1);
+    entry->deliveries = MIN((uint16_t)identity[1], UINT16_MAX - 1);
     entry->flags = IPCRT_CONFIRM_CONSUMED;
 }
 
-/* `refusal` is a verdict that is already certain, or 0. */
+/* `refusal` is a status that is already certain, or 0. */
 COLD static const char *send_in_parcel(const struct reading *reading, const struct ipcrt_send *send,
                                        struct route *route, struct body *body, unsigned refusal) {
     struct client *client = reading->client;
@@ -176,12 +176,12 @@ static const char *read_settlement(const struct reading *reading) {
     uint64_t delay_ns;
     if (reading->record.kind == IPCRT_ACK)
         entry_consume(entry);
-    else if (reading->record.kind == IPCRT_BURY && entry->flow->queue->settings.outgoing)
+    else if (reading->record.kind == IPCRT_DEAD_LETTER && entry->flow->queue->settings.outgoing)
         entry_bury(entry, IPCRT_TOO_LARGE);
     else if (reading->record.flags & IPCRT_UNUSED)
         entry_return(entry, false, 0);
     else if (read_word(reading, &delay_ns))
-        entry_return(entry, true, LESSER(delay_ns, LONGEST_DELAY_NS));
+        entry_return(entry, true, MIN(delay_ns, LONGEST_DELAY_NS));
     else
         entry_return(entry, true, BACKING_OFF);
     return NULL;
@@ -218,7 +218,7 @@ COLD static const char *read_feed_record(const struct reading *reading) {
     if (feed)
         return (reading->record.kind == IPCRT_WANT ? read_want : read_select)(reading, feed);
     if (reading->record.flags & IPCRT_LAST_CALL) /* it was closed, as the app is being told */
-        client_verdict(reading->client, reading->serial, IPCRT_AGAIN);
+        client_status(reading->client, reading->serial, IPCRT_AGAIN);
     return NULL;
 }
 
@@ -254,7 +254,7 @@ static const char *read_record(const struct reading *reading) {
         return read_send(reading);
     case IPCRT_ACK:
     case IPCRT_NACK:
-    case IPCRT_BURY:
+    case IPCRT_DEAD_LETTER:
         return read_settlement(reading);
     case IPCRT_WANT:
     case IPCRT_SELECT:

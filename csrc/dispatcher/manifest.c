@@ -14,7 +14,7 @@ struct manifest_record {
     uint64_t correlation;
     struct ipcrt_shape shape;
     uint16_t deliveries;
-    uint8_t flow, slot, priority, fate, flags, by_default;
+    uint8_t flow, slot, priority, outcome, flags, by_default;
 };
 
 struct manifest_flow {
@@ -42,7 +42,7 @@ static ARRAY(handle) restored;
 static struct manifest_record record_of(const struct entry *entry) {
     /* A receipt dies with the connection; only an answer by message is still owed. */
     unsigned kept = SUSPECT | (entry->flags & IPCRT_CONFIRM_BY_MESSAGE ? FROM_SENDER : 0);
-    bool running = entry->expires_ns && !entry->fate;
+    bool running = entry->expires_ns && !entry->outcome;
     return (struct manifest_record){
         .order = entry->order,
         .serial = entry->serial,
@@ -54,7 +54,7 @@ static struct manifest_record record_of(const struct entry *entry) {
         .flow = (uint8_t)entry->flow->manifest_index,
         .slot = entry->pack_slot,
         .priority = entry->priority,
-        .fate = entry->fate,
+        .outcome = entry->outcome,
         .flags =
             (uint8_t)((entry->flags & kept) | (entry->flags & DISPOSABLE ? RECORD_DISPOSABLE : 0)),
         .by_default = (entry->flags & BY_DEFAULT) != 0,
@@ -125,7 +125,7 @@ static unsigned restore_flows(const char **cursor, const char *end, unsigned cou
             return i;
         struct table_node *node = table_find(&core.queues, at, sizes.name_size);
         struct origin *origin = ipcrt_origin_intern(at + sizes.name_size, sizes.origin_size);
-        flows[i] = flow_acquire(node ? OWNER(node, struct queue, node) : core.dead, origin);
+        flows[i] = flow_acquire(node ? container_of(node, struct queue, node) : core.dead, origin);
         ipcrt_origin_release(origin);
         *cursor = at + sizes.name_size + sizes.origin_size;
     }
@@ -133,7 +133,7 @@ static unsigned restore_flows(const char **cursor, const char *end, unsigned cou
 }
 
 static uint64_t monotonic_from_wall(uint64_t wall_ns) {
-    return core.now_ns + LESSER(GREATER(wall_ns, core.wall_ns) - core.wall_ns, LONGEST_DELAY_NS);
+    return core.now_ns + MIN(MAX(wall_ns, core.wall_ns) - core.wall_ns, LONGEST_DELAY_NS);
 }
 
 static void restore_entry(struct pack *pack, const struct manifest_record *record,
@@ -147,24 +147,24 @@ static void restore_entry(struct pack *pack, const struct manifest_record *recor
     entry->shape = record->shape;
     entry->deliveries = record->deliveries;
     entry->priority = record->priority & 15;
-    entry->fate = record->fate & 15;
+    entry->outcome = record->outcome & 15;
     entry->flags = (record->flags & (FROM_SENDER | SUSPECT)) | IPCRT_PERSISTENT |
                    (record->by_default ? BY_DEFAULT : 0) |
                    (record->flags & RECORD_DISPOSABLE ? DISPOSABLE : 0);
     entry->returned = true; /* takes are not stored */
     entry->due_ns = 0;
     pack_add(pack, entry, record->slot);
-    if (flow->queue == core.dead && !entry->fate) {
+    if (flow->queue == core.dead && !entry->outcome) {
         entry_settle(entry, IPCRT_DELETED);
-        entry->fate = IPCRT_DELETED;
+        entry->outcome = IPCRT_DELETED;
         entry->flags &= ~DISPOSABLE;
         entry->due_ns = NOT_HELD_BACK;
         entry->expires_ns = core.wall_ns;
         pack_changed(entry);
-    } else if (entry->expires_ns && !entry->fate) {
+    } else if (entry->expires_ns && !entry->outcome) {
         entry->expires_ns = monotonic_from_wall(entry->expires_ns);
     }
-    core.next_order = GREATER(core.next_order, entry->order + 1);
+    core.next_order = MAX(core.next_order, entry->order + 1);
     PUSH(restored, entry->self);
 }
 

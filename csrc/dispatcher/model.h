@@ -3,7 +3,7 @@
  * An *entry* is one message in one *queue*. Its *origin* says who sent it where, with what type;
  * a *flow* is an origin in a queue, and belongs to four *groups*: the pool, the sender, the type
  * and the pair of those. A *route* carries a client's sends to its flows, on credit or as
- * *parcels* that wait for a verdict. A *feed* offers a queue's entries to a client.
+ * *parcels* that wait for a status. A *feed* offers a queue's entries to a client.
  *
  * Reading a record never reads another lane. Whatever needs that (a recall of credit, a last call)
  * is left to the serving of stirred queues, which ends each pass of the scan. */
@@ -73,7 +73,7 @@ struct entry {
             uint32_t pack : 23;    /* its pack's place in core.packs, or 0 */
             uint32_t returned : 1; /* a consumer may have seen it, even if that did not count */
             uint32_t pack_slot : 8;
-            uint16_t deliveries, timer_slot : 12, fate : 4;
+            uint16_t deliveries, timer_slot : 12, outcome : 4;
         };
         uint64_t history; /* cleared as one word: a load that spans two fresh stores stalls */
     };
@@ -221,7 +221,7 @@ struct route {
     uint16_t slot, epoch;
     uint32_t places, granted_places; /* what is left, and the total of this epoch */
     uint64_t bytes, granted_bytes;
-    uint64_t in_doubt; /* 1 + the serial of the last send that got no verdict, or 0 */
+    uint64_t in_doubt; /* 1 + the serial of the last send that got no status, or 0 */
     uint32_t window, last_size;
     uint64_t granted_ns, audience;
     struct list in_thirsty, in_client;
@@ -247,8 +247,8 @@ struct parcel {
     ARRAY(struct item) items;
     ARRAY(struct entry *) acks;
     bool synchronous, has_waited;
-    uint16_t refusal;                  /* the verdict that it gets if it has to wait, or 0 */
-    uint16_t doomed;                   /* the verdict that it gets in any case, or 0 */
+    uint16_t refusal;                  /* the status that it gets if it has to wait, or 0 */
+    uint16_t doomed;                   /* the status that it gets in any case, or 0 */
     uint32_t obstacle;                 /* as `detail` in struct ipcrt_event */
     const struct queue *obstructed_at; /* the queue whose limit that is */
     struct list in_client;
@@ -343,7 +343,7 @@ struct core {
     ARRAY(struct entry *) chunks;
     struct queue *dead;
     struct client
-        *courier;       /* stands for all links: it has no lanes, and its verdicts are notices */
+        *courier;       /* stands for all links: it has no lanes, and its statuses are notices */
     struct list spools; /* that have something new */
     struct table queues;
     struct list active;    /* clients whose lanes are not parked */
@@ -395,7 +395,7 @@ static inline bool entry_precedes(const struct entry *a, const struct entry *b) 
 }
 
 static inline bool entry_overdue(const struct entry *entry) {
-    return entry->expires_ns && !entry->fate && entry->expires_ns <= core.now_ns;
+    return entry->expires_ns && !entry->outcome && entry->expires_ns <= core.now_ns;
 }
 
 static inline unsigned top_priority(unsigned mask) { return 31 - (unsigned)__builtin_clz(mask); }

@@ -19,7 +19,7 @@ struct origin *ipcrt_origin_intern(const void *bytes, size_t size) {
     assert(origin_is_sound(bytes, size));
     struct table_node *known = table_find(&origins, bytes, size);
     struct origin *origin =
-        known ? OWNER(known, struct origin, node) : must(calloc(1, sizeof *origin + size));
+        known ? container_of(known, struct origin, node) : must(calloc(1, sizeof *origin + size));
     if (!known) {
         memcpy(origin->bytes, bytes, origin->size = size);
         memcpy(&origin->id_prefix, bytes, sizeof origin->id_prefix);
@@ -48,17 +48,17 @@ void origin_adopt(struct origin *origin, struct client *client) {
 }
 
 /* Tells the sender what became of a message with those flags. */
-COLD void origin_confirm(struct origin *origin, uint64_t serial, unsigned flags, unsigned fate) {
+COLD void origin_confirm(struct origin *origin, uint64_t serial, unsigned flags, unsigned outcome) {
     if (flags & IPCRT_CONFIRM_BY_MESSAGE) {
         origin->references++;
         PUSH(core.notices, {.kind = IPCRT_ANSWER,
                             .subject = serial,
-                            .code = fate,
+                            .code = outcome,
                             .flags = flags,
                             .origin = origin});
     }
     if (origin->client)
-        client_tell(origin->client, serial, IPCRT_RECEIPT, fate, 0);
+        client_tell(origin->client, serial, IPCRT_RECEIPT, outcome, 0);
 }
 
 void ipcrt_origin_release(struct origin *origin) {
@@ -101,7 +101,7 @@ struct group *group_find(struct queue *queue, enum chain kind, const char *sende
         return NULL;
     struct table_node *node =
         table_find(&queue->group_table, key, group_key(key, kind, sender, type));
-    return node ? OWNER(node, struct group, node) : NULL;
+    return node ? container_of(node, struct group, node) : NULL;
 }
 
 static struct group *group_create(struct queue *queue, enum chain kind, struct origin *origin) {

@@ -5,8 +5,8 @@
 #define PACK_BYTES (512u << 10)
 #define LARGEST_PACKED (IPCRT_WIDE_BYTES / 4) /* a larger payload gets a pack to itself */
 #define CHUNK_BYTES (1u << 20)
-#define MOST_RESIDENT (UINT64_C(64) << 20)
-#define LEAST_GARBAGE (UINT64_C(16) << 20)
+#define MAX_RESIDENT (UINT64_C(64) << 20)
+#define MIN_GARBAGE (UINT64_C(16) << 20)
 #define READ_AHEAD 4
 
 static struct {
@@ -25,14 +25,14 @@ void packs_init(void) {
 
 struct pack *pack_find(uint64_t id) {
     struct table_node *node = table_find(&packs.by_id, &id, sizeof id);
-    return node ? OWNER(node, struct pack, node) : NULL;
+    return node ? container_of(node, struct pack, node) : NULL;
 }
 
 struct pack *pack_new(uint64_t id) {
     struct pack *pack = NEW(struct pack);
     pack->id = packs.last_id = id;
     pack->place = packs.free_places.count ? packs.free_places.at[--packs.free_places.count]
-                                          : (uint32_t)GREATER(core.packs.count, 1);
+                                          : (uint32_t)MAX(core.packs.count, 1);
     SET_SLOT(core.packs, pack->place, pack);
     table_add(&packs.by_id, &pack->node, &pack->id, sizeof pack->id);
     return pack;
@@ -141,8 +141,7 @@ static void pack_plan_pieces(struct batch *batch, struct pack *pack) {
         struct body *body = entry_at(pack->slots.at[slot])->body;
         for (uint32_t done = 0;; done += CHUNK_BYTES) {
             const uint8_t *data = (const uint8_t *)ipcrt_body_pin(body) + done;
-            PUSH(batch->parts,
-                 {body, data, LESSER(body->size - done, CHUNK_BYTES), (uint16_t)slot});
+            PUSH(batch->parts, {body, data, MIN(body->size - done, CHUNK_BYTES), (uint16_t)slot});
             if (body->size - done <= CHUNK_BYTES)
                 break;
             PUSH(batch->writes, {IPCRT_PUT_PIECE, pack_row(pack, pack->pieces++), first++, 1});
@@ -155,7 +154,7 @@ static void pack_plan_pieces(struct batch *batch, struct pack *pack) {
 /* A few stragglers would otherwise keep their packs' space for ever. */
 static void packs_plan_compaction(struct batch *batch) {
     for (unsigned looked = 0, planned = 0; looked < core.packs.count && planned < 16; looked++) {
-        if (packs.stored_bytes - packs.live_bytes < GREATER(packs.live_bytes, LEAST_GARBAGE))
+        if (packs.stored_bytes - packs.live_bytes < MAX(packs.live_bytes, MIN_GARBAGE))
             return;
         struct pack *pack = core.packs.at[packs.swept++ % core.packs.count];
         if (!pack || !pack->live || pack->live_bytes > pack->stored_bytes / 2)
@@ -197,7 +196,7 @@ void packs_plan(struct batch *batch) {
 }
 
 static void packs_evict(void) {
-    while (packs.resident_bytes > MOST_RESIDENT) {
+    while (packs.resident_bytes > MAX_RESIDENT) {
         struct pack *pack = FIRST(&packs.resident, struct pack, in_resident);
         for (unsigned slot = 0; slot < pack->committed_slots; slot++) {
             struct entry *entry = entry_or_null(pack->slots.at[slot]);
@@ -248,7 +247,7 @@ COLD void pack_load(struct entry *entry) {
 }
 
 static void entry_load(struct entry *entry, const struct frame *frame) {
-    size_t size = entry_size(entry), found = LESSER(frame->size, size);
+    size_t size = entry_size(entry), found = MIN(frame->size, size);
     uint8_t *bytes;
     entry->body = body_new(size, NULL, &bytes);
     entry->body->references++;

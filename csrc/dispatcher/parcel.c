@@ -1,13 +1,13 @@
 /* Parcels: sends without credit, and transactions. A parcel that does not fit waits in line at each
  * of its queues, holding no place, so FIFOOut never stalls behind it. A synchronous one is in the
- * pool, uncounted, and waits there to be taken. Each ends with exactly one final verdict. */
+ * pool, uncounted, and waits there to be taken. Each ends with exactly one final status. */
 #include "model.h"
 
 /* How long a receiver that is waiting gets to take a message whose sender will wait no longer. */
 #define HAND_OVER_NS (50 * MILLISECONDS)
 /* How many messages may pass one that lacks bytes or several places, before the room is saved for
  * it. */
-#define MOST_OVERTAKING 64u
+#define MAX_OVERTAKING 64u
 
 struct parcel *parcel_new(struct client *client) {
     struct parcel *parcel = NEW(struct parcel);
@@ -32,18 +32,18 @@ static void item_leave_line(struct item *item) {
     queue_stir(queue);
 }
 
-static void parcel_trace(const struct parcel *parcel, unsigned step, unsigned verdict) {
+static void parcel_trace(const struct parcel *parcel, unsigned step, unsigned status) {
     EACH_ITEM (item, parcel) {
         if (item->entry)
-            TRACE(item->entry, step, verdict, NULL);
+            TRACE(item->entry, step, status, NULL);
     }
 }
 
 /* Frees it, with whatever it still holds. */
-void parcel_finish(struct parcel *parcel, unsigned verdict) {
+void parcel_finish(struct parcel *parcel, unsigned status) {
     struct client *client = parcel->client;
-    if (verdict >= IPCRT_REJECTED)
-        parcel_trace(parcel, IPCRT_TRACE_REFUSED, verdict);
+    if (status >= IPCRT_REJECTED)
+        parcel_trace(parcel, IPCRT_TRACE_REFUSED, status);
     EACH_ITEM (item, parcel) {
         item_leave_line(item);
         if (item->entry && !parcel->synchronous)
@@ -51,8 +51,8 @@ void parcel_finish(struct parcel *parcel, unsigned verdict) {
     }
     for (size_t i = 0; i < parcel->acks.count; i++)
         parcel->acks.at[i]->flags &= ~PLEDGED;
-    if (verdict)
-        client_tell(client, parcel->serial, IPCRT_VERDICT, verdict, parcel->obstacle);
+    if (status)
+        client_tell(client, parcel->serial, IPCRT_STATUS, status, parcel->obstacle);
     client->counters->waiting -= list_linked(&parcel->in_client);
     list_remove(&parcel->in_client);
     free(parcel->items.at);
@@ -81,13 +81,13 @@ void parcel_handed_over(struct entry *entry) {
 
 /* Ends it unsent, unless it is synchronous and turns out to have been taken. Finding that out can
  * end other synchronous parcels too. */
-void parcel_abort(struct parcel *parcel, unsigned verdict) {
+void parcel_abort(struct parcel *parcel, unsigned status) {
     struct entry *entry = parcel->synchronous ? parcel->items.at[0].entry : NULL;
     if (entry && !entry_reclaim(entry))
         return;
-    if (verdict == IPCRT_ROUTE_CLOSED)
+    if (status == IPCRT_ROUTE_CLOSED)
         parcel->obstacle = IPCRT_NO_LIMIT;
-    parcel_finish(parcel, verdict);
+    parcel_finish(parcel, status);
     if (entry)
         entry_discard(entry, 0);
 }
@@ -208,7 +208,7 @@ void parcel_submit(struct parcel *parcel, uint64_t serial) {
         return;
     }
     list_add(&client->parcels, &parcel->in_client);
-    if (++client->counters->waiting > IPCRT_MAX_PARCELS && client != core.courier)
+    if (++client->counters->waiting > IPCRT_MAX_PENDING_SENDS && client != core.courier)
         client_break(client, "too many sends waiting at once");
     bool first_in_line = true;
     EACH_ITEM (item, parcel) {
@@ -252,7 +252,7 @@ static void waiters_walk(struct queue *queue, struct list *from,
     struct parcel *last = NULL;
     bool stop = false;
     for (struct list *at = from; at != &queue->waiters && !stop;) {
-        struct parcel *parcel = OWNER(at, struct item, in_waiters)->parcel;
+        struct parcel *parcel = container_of(at, struct item, in_waiters)->parcel;
         list_add(at->next, &marker.in_waiters);
         if (parcel != last)
             visit(queue, parcel, &stop);
@@ -267,7 +267,7 @@ static struct list *waiters_first_impatient(struct queue *queue) {
     struct list *at = &queue->waiters;
     for (uint64_t left = queue->counters->waiting - queue->patient; left;) {
         at = at->prev;
-        left -= !OWNER(at, struct item, in_waiters)->patient;
+        left -= !container_of(at, struct item, in_waiters)->patient;
     }
     return at;
 }
@@ -308,7 +308,7 @@ static void note_lack_of_room(struct queue *queue, const struct parcel *parcel) 
     uint64_t overtaken = queue->counters->arrived - parcel_item_in(parcel, queue)->arrived;
     queue->starved = true;
     /* Holding messages back from a reader that wants none of those here would free nothing. */
-    queue->saving |= overtaken >= MOST_OVERTAKING && !queue->hungry && !parcel->refusal;
+    queue->saving |= overtaken >= MAX_OVERTAKING && !queue->hungry && !parcel->refusal;
 }
 
 /* An app that holds messages may have to send before it frees their room, so it never gives way. */

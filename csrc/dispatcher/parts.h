@@ -34,7 +34,7 @@ struct group *group_find(struct queue *queue, enum chain kind, const char *sende
                          const char *type);
 uint64_t group_hash(enum chain kind, const char *sender, const char *type);
 void origin_adopt(struct origin *origin, struct client *client);
-void origin_confirm(struct origin *origin, uint64_t serial, unsigned flags, unsigned fate);
+void origin_confirm(struct origin *origin, uint64_t serial, unsigned flags, unsigned outcome);
 bool origin_is_sound(const char *bytes, size_t size);
 
 /* pool.c */
@@ -77,8 +77,8 @@ void victim_defer(struct entry *entry);
 void victim_forget(struct entry *entry); /* a deferred one, which is being taken or removed */
 void victims_review(struct queue *queue);
 
-/* fate.c */
-void entry_settle(struct entry *entry, unsigned fate);
+/* outcome.c */
+void entry_settle(struct entry *entry, unsigned outcome);
 void entry_admit(struct entry *entry);
 void entry_arrive(struct entry *entry);
 void entry_keep_in_memory(struct entry *entry);
@@ -86,10 +86,10 @@ void entry_taken(struct entry *entry, struct client *taker);
 void entry_consume(struct entry *entry);
 void entry_return(struct entry *entry, bool counts, uint64_t delay_ns);
 bool entry_reclaim(struct entry *entry);
-void entry_discard(struct entry *entry, unsigned fate);
-void entry_throw_away(struct entry *entry, unsigned fate);
+void entry_discard(struct entry *entry, unsigned outcome);
+void entry_throw_away(struct entry *entry, unsigned outcome);
 void entry_drop(struct entry *entry);
-void entry_bury(struct entry *entry, unsigned fate);
+void entry_bury(struct entry *entry, unsigned outcome);
 void entry_expire(struct entry *entry);
 void entry_set_aside(struct entry *entry);
 void entry_move(struct entry *entry, struct queue *queue, struct origin *origin);
@@ -110,7 +110,7 @@ bool errand_close(struct ipcrt_id id);
 void errands_drop(struct client *client);
 void reply_follow(struct entry *reply, struct ipcrt_id request);
 void entry_follow(struct entry *entry);
-void entry_unfollow(struct entry *entry, unsigned fate);
+void entry_unfollow(struct entry *entry, unsigned outcome);
 
 /* dead.c */
 void dead_letters_count(const struct entry *entry, int change);
@@ -133,11 +133,11 @@ void credit_grant_all(void);
 /* parcel.c */
 struct parcel *parcel_new(struct client *client);
 void parcel_submit(struct parcel *parcel, uint64_t serial);
-void parcel_finish(struct parcel *parcel, unsigned verdict); /* verdict 0 tells nobody */
+void parcel_finish(struct parcel *parcel, unsigned status); /* status 0 tells nobody */
 void parcel_handed_over(struct entry *entry);
 struct parcel *parcel_find(struct client *client, uint64_t serial);
 void parcel_cancel(struct parcel *parcel);
-void parcel_abort(struct parcel *parcel, unsigned verdict);
+void parcel_abort(struct parcel *parcel, unsigned status);
 void waiters_admit(struct queue *queue);
 void waiters_admit_all(struct queue *queue);
 void waiters_withdraw(struct queue *queue);
@@ -175,7 +175,7 @@ void client_release(struct client *client);
 void client_break(struct client *client, const char *offence);
 void client_tell(struct client *client, uint64_t serial, unsigned kind, unsigned code,
                  uint32_t detail);
-void client_verdict(struct client *client, uint64_t serial, unsigned verdict);
+void client_status(struct client *client, uint64_t serial, unsigned status);
 void client_wake(struct client *client);
 bool client_park(struct client *client);
 void client_publish(struct client *client);
@@ -191,8 +191,8 @@ void journal_put(struct entry *entry);
 void journal_owe(struct entry *entry); /* once it has been put */
 void journal_pledge(struct entry *entry);
 void journal_confirm(struct client *client, uint64_t serial, bool flush);
-/* The fate is IPCRT_DELETED instead if the commit fails. */
-void journal_receipt(struct client *client, uint64_t serial, unsigned fate);
+/* The outcome is IPCRT_DELETED instead if the commit fails. */
+void journal_receipt(struct client *client, uint64_t serial, unsigned outcome);
 void journal_acked(struct client *client);
 void journal_flush(struct client *client, uint64_t serial);
 bool journal_finished(void);

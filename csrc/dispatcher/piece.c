@@ -51,7 +51,7 @@ bool ipcrt_piece_read(const char *piece, size_t piece_size, uint64_t pack, unsig
             found = frame;
     if (!found.payload)
         return true;
-    size_t count = LESSER(found.size, size - *filled);
+    size_t count = MIN(found.size, size - *filled);
     memcpy(payload + *filled, found.payload, count);
     *filled += count;
     return found.sound && count == found.size;

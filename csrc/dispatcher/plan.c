@@ -46,9 +46,9 @@ void group_choose_limits(struct queue *queue, struct group *group) {
             continue;
         PUSH(group->limits, (uint16_t)i);
         if (limit_waits(limit) || limit->max == 0) /* a hand-over always waits */
-            group->blocks_at = LESSER(group->blocks_at, limit->max);
+            group->blocks_at = MIN(group->blocks_at, limit->max);
         if (limit_drops(limit))
-            group->drops_at = LESSER(group->drops_at, limit->max);
+            group->drops_at = MIN(group->drops_at, limit->max);
     }
 }
 
@@ -240,7 +240,7 @@ static enum fit plan_check(struct parcel *parcel) {
                     parcel->obstacle = rule.number | (item->route ? item->route->slot << 16 : 0);
                     parcel->obstructed_at = rule.queue;
                 }
-                worst = GREATER(worst, fit);
+                worst = MAX(worst, fit);
             }
     return worst;
 }

@@ -102,7 +102,7 @@ void pool_count_groups(struct queue *queue) {
 }
 
 COLD static void pool_tally(const struct entry *entry, int stored) {
-    if (stored && entry->fate)
+    if (stored && entry->outcome)
         dead_letters_count(entry, stored);
     if (!entry_is_report(entry))
         return;

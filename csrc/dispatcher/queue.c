@@ -2,7 +2,7 @@
  * consumers hold from it are settled. */
 #include "model.h"
 
-#define MOST_OVER_SIZE 100000u
+#define MAX_OVER_SIZE 100000u
 
 static struct ipcrt_queue_counters counters_of_deleted;
 
@@ -65,7 +65,7 @@ void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_setting
 
 /* Ends each stored entry, oldest first. */
 static uint64_t queue_empty(struct queue *queue, void (*end)(struct entry *, unsigned),
-                            unsigned fate) {
+                            unsigned outcome) {
     for (struct feed *feed; (feed = FIRST(&queue->stocked, struct feed, in_stocked));)
         feed_recall(feed);
     uint64_t count = 0;
@@ -76,7 +76,7 @@ static uint64_t queue_empty(struct queue *queue, void (*end)(struct entry *, uns
             if (entry->flags & VICTIM) {
                 entry_drop(entry);
             } else if (entry->state != HELD && !(entry->flags & SYNCHRONOUS)) {
-                end(entry, fate);
+                end(entry, outcome);
                 count++;
             }
         }
@@ -89,11 +89,11 @@ uint64_t ipcrt_queue_purge(struct queue *queue) {
     return count;
 }
 
-static void publication_drop(struct entry *entry, unsigned fate) {
+static void publication_drop(struct entry *entry, unsigned outcome) {
     if (!entry->flow->origin->published || !flow_drops(entry->flow))
         return;
     core.dead->counters->dropped++;
-    entry_throw_away(entry, fate);
+    entry_throw_away(entry, outcome);
 }
 
 void ipcrt_queue_drop_publications(struct queue *queue) {
@@ -104,14 +104,14 @@ void ipcrt_queue_drop_publications(struct queue *queue) {
 bool ipcrt_queue_overrun(const struct queue *queue) {
     uint64_t size = queue->limits.at[IPCRT_SIZE_LIMIT].max;
     if (size <= UINT32_MAX)
-        return queue->pool.stored >= size + MOST_OVER_SIZE;
-    return queue->drops && queue->pool.reports >= MOST_OVER_SIZE;
+        return queue->pool.stored >= size + MAX_OVER_SIZE;
+    return queue->drops && queue->pool.reports >= MAX_OVER_SIZE;
 }
 
-void ipcrt_queue_delete(struct queue *queue, unsigned fate) {
+void ipcrt_queue_delete(struct queue *queue, unsigned outcome) {
     for (struct item *item; (item = FIRST(&queue->waiters, struct item, in_waiters));)
         parcel_abort(item->parcel, IPCRT_ROUTE_CLOSED); /* those from links, which have no route */
-    queue_empty(queue, queue == core.dead || !fate ? entry_discard : entry_bury, fate);
+    queue_empty(queue, queue == core.dead || !outcome ? entry_discard : entry_bury, outcome);
     pack_close(queue);
     queue->deleted = true;
     queue->watched = false;
@@ -133,9 +133,9 @@ void queue_release(struct queue *queue) {
     free(queue);
 }
 
-static void entry_give_back(struct entry *entry, unsigned fate) {
+static void entry_give_back(struct entry *entry, unsigned outcome) {
     if (entry->state == READY)
-        entry_discard(entry, fate);
+        entry_discard(entry, outcome);
 }
 
 uint64_t ipcrt_queue_recall(struct queue *queue) {
@@ -147,7 +147,7 @@ uint64_t ipcrt_queue_recall(struct queue *queue) {
 
 void ipcrt_queue_watch(struct queue *queue) { queue->watched = true; }
 
-void ipcrt_queue_watch_for_hunger(struct queue *queue) {
+void ipcrt_queue_watch_for_reader(struct queue *queue) {
     queue->watched_for_hunger = true;
     queue_stir(queue);
 }

@@ -1,8 +1,9 @@
 /* Routes: Python's decision on one sender, address and type, which C applies to each message. */
 #include "model.h"
 
-struct route *ipcrt_route_open(struct client *client, unsigned slot, const struct ipcrt_leg *legs,
-                               size_t leg_count, uint64_t audience) {
+struct route *ipcrt_route_open(struct client *client, unsigned slot,
+                               const struct ipcrt_target *legs, size_t leg_count,
+                               uint64_t audience) {
     assert(slot < IPCRT_ROUTES && !SLOT(client->routes, slot));
     struct route *route = must(calloc(1, sizeof *route + leg_count * sizeof *route->legs));
     route->client = client;

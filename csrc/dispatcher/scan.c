@@ -16,7 +16,7 @@
 #define IDLE_POLL_NS (10 * MICROSECONDS)
 #define NAP_NS (80 * MICROSECONDS)
 #define GATHER_EACH_NS 400u
-#define MOST_GATHER_NS (40 * MICROSECONDS)
+#define MAX_GATHER_NS (40 * MICROSECONDS)
 
 struct core core;
 
@@ -50,7 +50,7 @@ static void read_clocks(void) {
     core.now_ns = monotonic_ns();
     core.wall_ns = clock_ns(CLOCK_REALTIME);
     scan.wall_offset_ns = core.wall_ns - core.now_ns;
-    core.next_order = GREATER(core.next_order, core.wall_ns); /* so an order tells an age too */
+    core.next_order = MAX(core.next_order, core.wall_ns); /* so an order tells an age too */
 }
 
 bool ipcrt_start(int python_fd, void *alive) {
@@ -191,7 +191,7 @@ static bool scan_finish_pass(void) {
     return any;
 }
 
-void ipcrt_settle(struct client *only) {
+void ipcrt_drain(struct client *only) {
     read_clocks();
     if (only)
         lane_read(only, WHOLE_LANE);
@@ -220,12 +220,12 @@ static void scan_sleep(uint64_t deadline_ns) {
         if (!client_park(client))
             return;
     }
-    deadline_ns = LESSER(deadline_ns, timers_next_ns());
-    deadline_ns = LESSER(deadline_ns, journal_next_ns());
+    deadline_ns = MIN(deadline_ns, timers_next_ns());
+    deadline_ns = MIN(deadline_ns, journal_next_ns());
     EACH (struct queue, queue, &core.review, in_review) {
-        deadline_ns = LESSER(deadline_ns, queue->review_ns);
+        deadline_ns = MIN(deadline_ns, queue->review_ns);
     }
-    uint64_t left_ms = (deadline_ns - LESSER(deadline_ns, core.now_ns)) / MILLISECONDS + 1;
+    uint64_t left_ms = (deadline_ns - MIN(deadline_ns, core.now_ns)) / MILLISECONDS + 1;
     if (journal_park(true))
         scan_poll(left_ms > INT_MAX ? -1 : (int)left_ms);
     journal_park(false);
@@ -235,7 +235,7 @@ static void scan_sleep(uint64_t deadline_ns) {
  * stays away for longer: looking at a lane takes its cache lines from the app that is using them.
  */
 static void scan_give_way(void) {
-    uint64_t until_ns = core.now_ns + LESSER(core.moved / 4 * 4 * GATHER_EACH_NS, MOST_GATHER_NS);
+    uint64_t until_ns = core.now_ns + MIN(core.moved / 4 * 4 * GATHER_EACH_NS, MAX_GATHER_NS);
     core.now_ns = core.moved > 256 ? monotonic_ns() : core.now_ns;
     do
         core.now_ns = ipcrt_patience_yield(&scan.patience, core.now_ns);

@@ -6,8 +6,8 @@
  * asked for. A feed gets more ahead of time only while it is in nobody's way. */
 #include "model.h"
 
-#define LEAST_STREAK 3u
-#define MOST_HASHED 32u
+#define MIN_STREAK 3u
+#define MAX_HASHED 32u
 #define REST_NS (3 * MILLISECONDS)
 #define DEEP 8192u
 #define DEEP_BYTES (16u << 20)
@@ -89,8 +89,8 @@ HOT static struct entry *feed_fill(struct feed *feed, uint32_t most) {
     struct queue *queue = feed->queue;
     uint32_t before = feed->count;
     if (queue->settings.acks)
-        most = (uint32_t)LESSER(
-            most, IPCRT_MAX_UNACKED - LESSER(feed->client->counters->unacked, IPCRT_MAX_UNACKED));
+        most = (uint32_t)MIN(most, IPCRT_MAX_UNACKED -
+                                       MIN(feed->client->counters->unacked, IPCRT_MAX_UNACKED));
     if (feed_takes_no_more(feed))
         return NULL;
     struct entry *entry, *pending = NULL;
@@ -133,8 +133,7 @@ static void answer_last_calls(struct feed *feed, bool pending) {
     if (core.last_call || (pending && !feed->count))
         return;
     for (size_t i = 0; i < feed->last_calls.count; i++)
-        client_verdict(feed->client, feed->last_calls.at[i],
-                       feed->count ? IPCRT_DONE : IPCRT_EMPTY);
+        client_status(feed->client, feed->last_calls.at[i], feed->count ? IPCRT_DONE : IPCRT_EMPTY);
     feed->last_calls.count = 0;
 }
 
@@ -170,7 +169,7 @@ static void serve_demand(struct queue *queue, bool reviewing) {
     }
     recall_overtaken(queue);
     EACH (struct feed, feed, &queue->line, in_line) {
-        uint32_t demand = GREATER(feed_demand(feed), feed->last_calls.count > 0);
+        uint32_t demand = MAX(feed_demand(feed), feed->last_calls.count > 0);
         uint32_t before = feed->count;
         feed->asking = demand;
         if (!demand)
@@ -194,7 +193,7 @@ static void serve_demand(struct queue *queue, bool reviewing) {
     queue->hungry = hungry;
     if (unsatisfied && queue->watched_for_hunger) {
         queue->watched_for_hunger = false;
-        PUSH(core.notices, {.kind = IPCRT_HUNGRY, .subject = queue->number});
+        PUSH(core.notices, {.kind = IPCRT_READER_WAITING, .subject = queue->number});
     }
     if (unsatisfied)
         EACH (struct feed, feed, &queue->stocked, in_stocked) {
@@ -205,11 +204,11 @@ static void serve_demand(struct queue *queue, bool reviewing) {
 
 static void serve_prefetch(struct queue *queue) {
     EACH (struct feed, feed, &queue->line, in_line) {
-        uint32_t window = feed->streak >= LEAST_STREAK ? feed->streak : feed->hopeful;
+        uint32_t window = feed->streak >= MIN_STREAK ? feed->streak : feed->hopeful;
         if (queue->settings.eager)
             window = UINT16_MAX;
         if (feed->selector.header.flags)
-            window = LESSER(window, MOST_HASHED);
+            window = MIN(window, MAX_HASHED);
         if (!window && !feed->asking && !feed->last_calls.count)
             list_remove(&feed->in_line);
         else if (feed->count < window && selector_next(&feed->selector, queue) &&
@@ -278,7 +277,7 @@ void queue_serve(struct queue *queue) {
     queue->counters->bytes = queue->bytes + queue->held_bytes;
     if (queue->watched && queue->enriched) {
         queue->watched = false;
-        PUSH(core.notices, {.kind = IPCRT_STIRRED, .subject = queue->number});
+        PUSH(core.notices, {.kind = IPCRT_QUEUE_CHANGED, .subject = queue->number});
     }
     queue->enriched = false;
     if (queue->bytes < queue->room_at) {

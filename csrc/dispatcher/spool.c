@@ -1,7 +1,7 @@
 /* Spools: a transmission queue's entries by sender and address, and packing them for a link.
  *
  * A packed entry is HELD by the courier, and `deliveries` counts its transmissions that may have
- * got through. While that is not 0, only the destination's verdict can end it. No selector reads a
+ * got through. While that is not 0, only the destination's status can end it. No selector reads a
  * transmission queue, so spools borrow the chain BY_CORRELATION. */
 #include "wire.h"
 
@@ -30,7 +30,7 @@ void spool_attach(struct flow *flow) {
     size_t size = (size_t)(stpcpy(end, flow->queue->name) + 1 - key);
     struct table_node *known = table_find(&spools, key, size);
     struct spool *spool =
-        known ? OWNER(known, struct spool, node) : must(calloc(1, sizeof *spool + size));
+        known ? container_of(known, struct spool, node) : must(calloc(1, sizeof *spool + size));
     if (!known)
         table_add(&spools, &spool->node, memcpy(spool->key, key, size), size);
     spool->queue = flow->queue;
@@ -71,7 +71,7 @@ void spool_unlink(struct entry *entry) {
     chain_remove(&entry->flow->spool->first[entry->priority], entry, IN_SPOOL);
 }
 
-struct spool *ipcrt_spool_next_stirred(unsigned *priority) {
+struct spool *ipcrt_spool_next_dirty(unsigned *priority) {
     struct spool *spool = FIRST(&core.spools, struct spool, in_stirred);
     if (!spool)
         return NULL;
@@ -111,12 +111,12 @@ static bool entry_in_doubt(const struct entry *entry) {
     return entry->state == HELD && entry->deliveries;
 }
 
-static void entry_give_up(struct entry *entry, unsigned fate) {
+static void entry_give_up(struct entry *entry, unsigned outcome) {
     entry->deliveries = 0;
-    if (fate == IPCRT_EXPIRED)
+    if (outcome == IPCRT_EXPIRED)
         entry_expire(entry);
     else
-        entry_bury(entry, fate);
+        entry_bury(entry, outcome);
 }
 
 /* IPCRT_BATCH_ORIGINS if the batch has no room for one more. */
@@ -137,7 +137,7 @@ static void entry_pack(struct entry *entry, unsigned origin, char *records,
         .serial = entry->serial,
         .created_ns = entry->created_ns,
         .lifetime_ns =
-            entry->expires_ns ? GREATER(entry->expires_ns, core.now_ns + 1) - core.now_ns : 0,
+            entry->expires_ns ? MAX(entry->expires_ns, core.now_ns + 1) - core.now_ns : 0,
         .shape = entry->shape,
         .origin = (uint8_t)origin,
         .flags = (entry->flags & IPCRT_PERSISTENT ? WIRE_PERSISTENT : 0) |
@@ -197,9 +197,8 @@ bool ipcrt_spool_describe(struct spool *spool, unsigned priority, uint64_t numbe
     return true;
 }
 
-HOT bool ipcrt_spool_settle(struct spool *spool, unsigned priority, uint64_t epoch,
-                            uint64_t through, const struct ipcrt_refused *refused,
-                            size_t refused_count) {
+HOT bool ipcrt_spool_ack(struct spool *spool, unsigned priority, uint64_t epoch, uint64_t through,
+                         const struct ipcrt_refused *refused, size_t refused_count) {
     bool durable = false;
     const struct ipcrt_refused *end = refused + refused_count;
     for (struct entry *entry; (entry = entry_or_null(spool->first[priority])) &&
@@ -210,7 +209,7 @@ HOT bool ipcrt_spool_settle(struct spool *spool, unsigned priority, uint64_t epo
         while (refused < end && refused->last < entry->order)
             refused++;
         if (refused < end && refused->first <= entry->order) {
-            entry_give_up(entry, refused->fate);
+            entry_give_up(entry, refused->outcome);
             continue;
         }
         if (entry->flags & IPCRT_CONFIRM_CONSUMED) /* that answer is the destination's to give */
@@ -239,14 +238,14 @@ bool ipcrt_spool_bounce(struct spool *spool, unsigned priority, uint64_t first, 
 }
 
 /* Numbers are wall times too, which tells how long an entry has been in its queue. */
-void ipcrt_queue_give_up(struct queue *queue, unsigned fate, uint64_t age_ns) {
-    uint64_t newest = age_ns ? core.wall_ns - LESSER(age_ns, core.wall_ns) : NEVER;
+void ipcrt_queue_give_up(struct queue *queue, unsigned outcome, uint64_t age_ns) {
+    uint64_t newest = age_ns ? core.wall_ns - MIN(age_ns, core.wall_ns) : NEVER;
     for (unsigned priority = 0; priority < IPCRT_PRIORITIES; priority++)
         for (struct entry *entry = entry_or_null(queue->pool.first[priority]), *next;
              entry && entry->order <= newest; entry = next) {
             next = entry_or_null(entry->links[BY_POOL].next);
             if (!entry_in_doubt(entry))
-                entry_give_up(entry, fate);
+                entry_give_up(entry, outcome);
         }
 }
 

@@ -42,7 +42,7 @@ struct confirmation {
     struct client *client;
     uint64_t serial;
     bool flush;
-    uint8_t fate; /* if not 0, it is a receipt */
+    uint8_t outcome; /* if not 0, it is a receipt */
 };
 
 struct batch {

@@ -12,7 +12,7 @@ static void table_link(struct table *table, struct table_node *node) {
 
 static void table_grow(struct table *table) {
     struct table old = *table;
-    table->capacity = GREATER(old.capacity * 2, 8);
+    table->capacity = MAX(old.capacity * 2, 8);
     table->buckets = must(calloc(table->capacity, sizeof *table->buckets));
     for (size_t i = 0; i < old.capacity; i++)
         for (struct table_node *node = old.buckets[i], *next; node; node = next) {

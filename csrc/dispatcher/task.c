@@ -10,7 +10,7 @@ static uint64_t tasks_settled(const struct queue *queue) {
 
 /* Those that were taken, and are neither finished nor written off. */
 static uint64_t tasks_in_hand(const struct queue *queue) {
-    return queue->counters->taken - LESSER(tasks_settled(queue), queue->counters->taken);
+    return queue->counters->taken - MIN(tasks_settled(queue), queue->counters->taken);
 }
 
 bool ipcrt_tasks_join(struct queue *queue) {
@@ -40,7 +40,7 @@ bool ipcrt_task_finish(struct queue *queue, struct feed *feed) {
 
 void ipcrt_tasks_write_off(struct feed *feed) {
     feed_recall(feed);
-    feed->queue->written_off += LESSER(feed->tasks, tasks_in_hand(feed->queue));
+    feed->queue->written_off += MIN(feed->tasks, tasks_in_hand(feed->queue));
     feed->tasks = 0;
     tasks_announce(feed->queue);
 }

@@ -13,8 +13,8 @@ static struct {
 } wheel;
 
 static uint64_t timer_due_ns(const struct entry *entry) {
-    uint64_t expires_ns = entry->expires_ns && !entry->fate ? entry->expires_ns : NEVER;
-    return entry->state == DELAYED ? LESSER(entry->due_ns, expires_ns) : expires_ns;
+    uint64_t expires_ns = entry->expires_ns && !entry->outcome ? entry->expires_ns : NEVER;
+    return entry->state == DELAYED ? MIN(entry->due_ns, expires_ns) : expires_ns;
 }
 
 COLD void timer_set(struct entry *entry) {
@@ -24,7 +24,7 @@ COLD void timer_set(struct entry *entry) {
         return;
     if (!wheel.count++)
         wheel.tick = core.now_ns >> TICK_BITS;
-    unsigned slot = GREATER(due_ns >> TICK_BITS, wheel.tick) % SLOTS;
+    unsigned slot = MAX(due_ns >> TICK_BITS, wheel.tick) % SLOTS;
     entry->flags |= TIMED;
     entry->timer_slot = slot & (SLOTS - 1);
     chain_append(&wheel.slots[slot], entry, BY_TIMER);

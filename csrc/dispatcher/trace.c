@@ -80,7 +80,7 @@ static void tracer_log(struct tracer *tracer, unsigned step, unsigned code, stru
         event.persistent = entry->flags & IPCRT_PERSISTENT;
     }
     if (payload) {
-        event.excerpt_size = (uint32_t)LESSER(entry->shape.body, tracer->body_bytes);
+        event.excerpt_size = (uint32_t)MIN(entry->shape.body, tracer->body_bytes);
         event.headers_size = entry->shape.headers;
         event.correlation_size = entry->shape.correlation;
     }

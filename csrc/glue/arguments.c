@@ -59,5 +59,5 @@ COLD double deadline_after(double seconds) {
 bool is_past(double deadline) { return !isinf(deadline) && deadline <= deadline_after(0); }
 
 uint64_t seconds_to_ns(double seconds) {
-    return seconds < LONGEST_SECONDS ? (uint64_t)ceil(GREATER(seconds, 0) * 1e9) : NEVER;
+    return seconds < LONGEST_SECONDS ? (uint64_t)ceil(MAX(seconds, 0) * 1e9) : NEVER;
 }

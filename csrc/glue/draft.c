@@ -139,7 +139,7 @@ static bool draft_set_priority(struct draft *draft, PyObject *value) {
 }
 
 static void draft_expire_in(struct draft *draft, double seconds) {
-    draft->expires_ns = LESSER(seconds_to_ns(deadline_after(seconds)), UINT64_C(1) << 62);
+    draft->expires_ns = MIN(seconds_to_ns(deadline_after(seconds)), UINT64_C(1) << 62);
 }
 
 static bool draft_set_ttl(struct draft *draft, PyObject *value) {

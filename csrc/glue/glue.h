@@ -75,7 +75,7 @@ typedef struct {
     PyObject_HEAD
     unsigned long long serial;
     unsigned detail;
-    unsigned short verdict, fate;
+    unsigned short status, outcome;
     char placed, wants_receipt, at_risk, asking;
     Route *route;
     PyObject *waiter, *reply;
@@ -166,7 +166,7 @@ typedef struct {
     uint64_t created_ns, expires_ns;
     unsigned handle;
     unsigned short deliveries;
-    unsigned char priority, fate, flags, settlement;
+    unsigned char priority, outcome, flags, settlement;
 } Message;
 
 typedef struct {

@@ -1,7 +1,7 @@
 /* Loan: a send whose body is written in place, in the arena of its route. */
 #include "glue.h"
 
-#define LEAST_REMAPPED (256 << 10) /* a smaller body is quicker to copy than to remap */
+#define MIN_REMAPPED (256 << 10) /* a smaller body is quicker to copy than to remap */
 
 typedef struct {
     PyObject_HEAD
@@ -52,7 +52,7 @@ static PyObject *loan_memory(Session *session, Route *route, const struct draft 
     if (!arena)
         Py_RETURN_NONE;
     size_t page = (size_t)getpagesize();
-    bool aligned = size >= LEAST_REMAPPED && arena->arena->page_size % page == 0;
+    bool aligned = size >= MIN_REMAPPED && arena->arena->page_size % page == 0;
     size_t offset = aligned ? ipcrt_arena_place_aligned(arena->arena, size, page)
                             : ipcrt_arena_place(arena->arena, size);
     if (offset == IPCRT_NO_PLACE)

@@ -54,7 +54,7 @@ Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *
     self->handle = offer->record.argument;
     self->deliveries = offer->deliveries;
     self->priority = offer->priority;
-    self->fate = offer->fate;
+    self->outcome = offer->outcome;
     self->flags = offer->record.flags & (lender ? 0xff : ~IPCRT_LENT);
     self->settlement = FINAL;
     if (UNLIKELY(lender)) {
@@ -98,7 +98,7 @@ static PyObject *message_browsed(PyObject *Py_UNUSED(module), PyObject *args) {
                           &encoded_origin, &origin_size, &payload))
         return NULL;
     struct ipcrt_offer offer = {0};
-    memcpy(&offer, encoded_offer, LESSER((size_t)offer_size, sizeof offer));
+    memcpy(&offer, encoded_offer, MIN((size_t)offer_size, sizeof offer));
     Origin *origin = origin_new(encoded_origin, (size_t)origin_size);
     Message *self = NULL;
     if (ipcrt_shape_size(offer.shape) > (size_t)payload.len)
@@ -128,7 +128,7 @@ GETTER(persistent) { return PyBool_FromLong(self->flags & IPCRT_PERSISTENT); }
 GETTER(created) { return PyFloat_FromDouble((double)self->created_ns / 1e9); }
 
 GETTER(expires) {
-    if (!self->expires_ns || self->fate)
+    if (!self->expires_ns || self->outcome)
         Py_RETURN_NONE;
     uint64_t left_ns = self->expires_ns - (uint64_t)self->session->clock_offset_ns - monotonic_ns();
     return PyFloat_FromDouble((double)(clock_ns(CLOCK_REALTIME) + left_ns) / 1e9);
@@ -220,7 +220,7 @@ static PyMemberDef message_members[] = {MEMBER(Message, body, T_OBJECT_EX, READO
                                         PRIVATE("_serial", serial, T_ULONGLONG, READONLY),
                                         PRIVATE("_handle", handle, T_UINT, READONLY),
                                         PRIVATE("_flags", flags, T_UBYTE, READONLY),
-                                        PRIVATE("_fate", fate, T_UBYTE, READONLY),
+                                        PRIVATE("_outcome", outcome, T_UBYTE, READONLY),
                                         PRIVATE("_died_ns", expires_ns, T_ULONGLONG, READONLY),
                                         PRIVATE("_content", shape.content, T_UBYTE, READONLY),
                                         PRIVATE("_session", session, T_OBJECT, READONLY),

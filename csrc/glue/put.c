@@ -150,8 +150,7 @@ COLD static PyObject *ticket_for(Session *session, Route *route, uint64_t serial
     ticket->route = (Route *)Py_NewRef(route);
     ticket->placed = held;
     ticket->at_risk = !(flags & IPCRT_PERSISTENT);
-    ticket->verdict =
-        (held && ticket->at_risk) || flags & IPCRT_STAGED ? IPCRT_DONE : IPCRT_PENDING;
+    ticket->status = (held && ticket->at_risk) || flags & IPCRT_STAGED ? IPCRT_DONE : IPCRT_PENDING;
     ticket->wants_receipt = (flags & (IPCRT_CONFIRM_ARRIVED | IPCRT_CONFIRM_CONSUMED)) != 0;
     ticket->asking = !(flags & (IPCRT_CREDITED | IPCRT_STAGED));
     route->asking += (uint32_t)ticket->asking;
@@ -241,8 +240,8 @@ int session_put(Session *session, Route *route, struct draft *draft, bool staged
         (!place.arena || arena_is_current(session, route)) &&
         ipcrt_outlet_claim(core, &route->outlet, size))
         flags |= IPCRT_CREDITED;
-    bool may_go =
-        !session->closing && (flags & IPCRT_CREDITED || session->asking < IPCRT_MAX_PARCELS / 2);
+    bool may_go = !session->closing &&
+                  (flags & IPCRT_CREDITED || session->asking < IPCRT_MAX_PENDING_SENDS / 2);
     uint64_t serial = may_go ? record_append(session, route, draft, place, flags) : NEVER;
     if (UNLIKELY(serial == NEVER)) {
         place_give_up(place);

@@ -8,7 +8,7 @@
 
 #include "glue.h"
 
-enum { QUEUE, SENDER, OF_TYPE, ID, OF_CORRELATION, ANY_OF, RECV_TIMEOUT, MAX, RECV_ARGUMENTS };
+enum { QUEUE, SENDER, OF_TYPE, ID, OF_CORRELATION, ANY_OF, RECV_TIMEOUT, RECV_MAX, RECV_ARGUMENTS };
 
 #define RECV_NAMES "queue", "sender", "type", "id", "correlation_id", "any_of", "timeout"
 static struct signature recv_signature = {"recv", 0, 1, {RECV_NAMES}, {0}};
@@ -71,7 +71,7 @@ COLD static PyObject *feed_receive(Endpoint *endpoint, Session *session, Feed *f
         uint64_t mark = ipcrt_inlet_mark(&feed->inlet);
         PyObject *taken = feed_take(session, feed, most, endpoint);
         int changed =
-            taken == Py_None ? feed_await(session, feed, mark, GREATER(most, 1), deadline) : 0;
+            taken == Py_None ? feed_await(session, feed, mark, MAX(most, 1), deadline) : 0;
         if (!changed)
             return taken;
         Py_DECREF(taken);
@@ -84,7 +84,7 @@ static bool most_parse(PyObject *value, Py_ssize_t *most) {
     *most = value ? PyNumber_AsSsize_t(value, NULL) : 256;
     if (*most < 1 && !PyErr_Occurred())
         PyErr_Format(PyExc_ValueError, "max must be 1 or more, not %R", value);
-    *most = LESSER(*most, IPCRT_MAX_BATCH);
+    *most = MIN(*most, IPCRT_MAX_BATCH);
     return *most >= 1;
 }
 
@@ -96,7 +96,7 @@ static inline bool recv_parse(PyObject *const *args, Py_ssize_t count, PyObject 
            (arguments_parse(many ? &recv_many_signature : &recv_signature, args, count, keywords,
                             values) &&
             seconds_parse(values[RECV_TIMEOUT], "timeout", timeout) &&
-            (!many || most_parse(values[MAX], most)));
+            (!many || most_parse(values[RECV_MAX], most)));
 }
 
 /* The usual course. With None, `*deadline` has become absolute, and `*empty` may be a feed. */

@@ -9,7 +9,7 @@ inline Route *route_for(Session *session, const struct draft *draft) {
     return look_up(session->routes, route_key(draft), &session->last_route);
 }
 
-/* Waits for room, a verdict and any reply. 1: the call is done. 0: Python must go on. -1: an
+/* Waits for room, a status and any reply. 1: the call is done. 0: Python must go on. -1: an
  * exception. */
 static int send_await(Session *session, Route *route, struct draft *draft, int obstacle) {
     for (;;) {
@@ -22,9 +22,9 @@ static int send_await(Session *session, Route *route, struct draft *draft, int o
             return -1;
         if (!obstacle && (!ticket || ticket->reply))
             return 1;
-        if (!obstacle && ticket->verdict == IPCRT_DONE && draft->purpose != REQUEST)
+        if (!obstacle && ticket->status == IPCRT_DONE && draft->purpose != REQUEST)
             return 1;
-        if (!obstacle && ticket->verdict && (ticket->verdict != IPCRT_DONE || ticket->fate))
+        if (!obstacle && ticket->status && (ticket->status != IPCRT_DONE || ticket->outcome))
             return 0;
         if (attention || obstacle > NO_ROOM || is_past(draft->deadline))
             return 0;
@@ -62,7 +62,7 @@ inline PyObject *endpoint_send_draft(Endpoint *self, struct draft *draft) {
     int obstacle = usual ? session_put(session, route, draft, false) : NO_ROUTE;
     int done = obstacle < 0 ? -1 : !obstacle && !draft->ticket;
     if (UNLIKELY(!done) && !obstacle && draft->purpose != REQUEST &&
-        ((Ticket *)draft->ticket)->verdict == IPCRT_DONE) {
+        ((Ticket *)draft->ticket)->status == IPCRT_DONE) {
         session_pump(session); /* or the receipts of sends that never wait would pile up unread */
         done = 1;
     } else if (UNLIKELY(!done)) {

@@ -1,4 +1,4 @@
-/* Session and Ticket: one connection's lanes, and the verdicts and receipts that it waits for. */
+/* Session and Ticket: one connection's lanes, and the statuses and receipts that it waits for. */
 #include <unistd.h>
 
 #include "glue.h"
@@ -29,9 +29,9 @@ static PyType_Spec ticket_spec = {
     "ipcrt._glue.Ticket", sizeof(Ticket), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
     (PyType_Slot[]){{Py_tp_dealloc, ticket_dealloc},
                     {Py_tp_members, (PyMemberDef[]){MEMBER(Ticket, serial, T_ULONGLONG, READONLY),
-                                                    MEMBER(Ticket, verdict, T_USHORT, READONLY),
+                                                    MEMBER(Ticket, status, T_USHORT, READONLY),
                                                     MEMBER(Ticket, detail, T_UINT, READONLY),
-                                                    MEMBER(Ticket, fate, T_USHORT, READONLY),
+                                                    MEMBER(Ticket, outcome, T_USHORT, READONLY),
                                                     MEMBER(Ticket, placed, T_BOOL, READONLY),
                                                     MEMBER(Ticket, at_risk, T_BOOL, READONLY),
                                                     MEMBER(Ticket, route, T_OBJECT, READONLY),
@@ -43,31 +43,31 @@ static PyType_Spec ticket_spec = {
 
 static void ticket_hear(Session *session, Ticket *ticket, const struct ipcrt_event *event) {
     if (event->kind == IPCRT_RECEIPT) {
-        ticket->fate = ticket->fate ? ticket->fate : event->code;
+        ticket->outcome = ticket->outcome ? ticket->outcome : event->code;
         return;
     }
-    if (ticket->verdict)
+    if (ticket->status)
         return;
     ticket->placed |= event->code == IPCRT_PLACED || event->code == IPCRT_DONE;
-    ticket->verdict = event->code == IPCRT_PLACED ? IPCRT_PENDING : event->code;
+    ticket->status = event->code == IPCRT_PLACED ? IPCRT_PENDING : event->code;
     ticket->detail = event->detail;
-    if (ticket->acks && ticket->verdict > IPCRT_DONE)
+    if (ticket->acks && ticket->status > IPCRT_DONE)
         ticket_unsettle(ticket);
     if (ticket->asking) {
         ticket->asking = false;
         ticket->route->asking--;
         session->asking--;
     }
-    if (ticket->at_risk && ticket->verdict == IPCRT_DONE)
-        session->core.at_risk_until = GREATER(session->core.at_risk_until, ticket->serial + 1);
+    if (ticket->at_risk && ticket->status == IPCRT_DONE)
+        session->core.at_risk_until = MAX(session->core.at_risk_until, ticket->serial + 1);
 }
 
 /* After any news of the ticket, which this may free. */
 void session_pass_on_news(Session *self, Ticket *ticket, PyObject *key) {
     if (is_given(ticket->waiter))
         PyList_Append(self->finished, ticket->waiter);
-    bool receipt_due = ticket->wants_receipt && !ticket->fate && ticket->verdict == IPCRT_DONE;
-    if (ticket->verdict && !receipt_due)
+    bool receipt_due = ticket->wants_receipt && !ticket->outcome && ticket->status == IPCRT_DONE;
+    if (ticket->status && !receipt_due)
         PyDict_DelItem(self->tickets, key);
 }
 
@@ -132,9 +132,9 @@ bool session_wait(Session *self, uint32_t seen, double deadline) {
     struct ipcrt_session *core = &self->core;
     ipcrt_session_urge(core);
     uint64_t deadline_ns = seconds_to_ns(deadline), start_ns = monotonic_ns(), now_ns = start_ns;
-    uint64_t until_ns = LESSER(start_ns + ipcrt_patience_ns(&core->patience, now_ns), deadline_ns);
+    uint64_t until_ns = MIN(start_ns + ipcrt_patience_ns(&core->patience, now_ns), deadline_ns);
     bool changed = ipcrt_session_spin(core, &core->patience, seen, &now_ns,
-                                      LESSER(until_ns, start_ns + GIL_SPIN_NS));
+                                      MIN(until_ns, start_ns + GIL_SPIN_NS));
     if (!changed && now_ns < until_ns) {
         struct ipcrt_patience patience = core->patience;
         PyThreadState *thread = PyEval_SaveThread();

@@ -107,7 +107,7 @@ static Mapping *payload_mapping(Session *session, Feed *feed, const struct ipcrt
 }
 
 static bool offer_expired(const Session *session, const struct ipcrt_offer *offer) {
-    return offer->expires_ns && !offer->fate &&
+    return offer->expires_ns && !offer->outcome &&
            offer->expires_ns <= monotonic_ns() + (uint64_t)session->clock_offset_ns;
 }
 
@@ -138,7 +138,7 @@ static inline Message *offer_read(Session *session, Feed *feed, const uint8_t *b
 
 COLD static bool context_read(Feed *feed, struct ipcrt_record record, const uint8_t *bytes,
                               size_t size) {
-    size_t origin_size = LESSER(record.argument >> 16, size - sizeof record);
+    size_t origin_size = MIN(record.argument >> 16, size - sizeof record);
     Origin *origin = origin_new(bytes + sizeof record, origin_size);
     if (origin)
         Py_XSETREF(feed->contexts[record.argument % IPCRT_CONTEXTS], origin);
@@ -234,12 +234,12 @@ static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **
 }
 
 static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner) {
-    PyObject *list = PyList_New(LESSER(most, IPCRT_MAX_BATCH));
+    PyObject *list = PyList_New(MIN(most, IPCRT_MAX_BATCH));
     if (!list)
         return NULL;
     Message **messages = (Message **)&PyList_GET_ITEM(list, 0);
     Py_ssize_t count = feed_take_into(session, feed, messages, PyList_GET_SIZE(list), owner);
-    Py_SET_SIZE(list, GREATER(count, 0));
+    Py_SET_SIZE(list, MAX(count, 0));
     if (count > 0)
         return list;
     Py_DECREF(list);

@@ -82,8 +82,8 @@ def ls(
 
 def _row(letter: ipcrt.Message) -> tuple[object, ...]:
     assert letter.dead
-    fate = output.moment(letter.dead.time), letter.dead.reason, letter.dead.destination
-    return letter.id, *fate, letter.sender, records.preview(records.readable(letter))
+    outcome = output.moment(letter.dead.time), letter.dead.reason, letter.dead.destination
+    return letter.id, *outcome, letter.sender, records.preview(records.readable(letter))
 
 
 def show(

@@ -26,8 +26,8 @@ from ipcrt._daemon.store import shortfall
 from ipcrt._protocol import counters
 from ipcrt.errors import ConfigError, Error, NoRuntime, StoreError
 
-_LEAST_DESCRIPTORS = 4096
-_LEAST_DISK, _AMPLE_DISK, _LEAST_SHARED_MEMORY = 16 << 20, 1 << 30, 1 << 20
+_MIN_DESCRIPTORS = 4096
+_MIN_DISK, _AMPLE_DISK, _MIN_SHARED_MEMORY = 16 << 20, 1 << 30, 1 << 20
 _MANY_LETTERS, _MANY_LETTER_BYTES = 10_000, 64 << 20
 _VOLATILE = "tmpfs", "ramfs", "overlay"
 _REMOTE = "nfs", "cifs", "smb", "9p", "ceph", "fuse.", "virtiofs"
@@ -135,7 +135,7 @@ def _descriptors(now: counters.Counters | None) -> Finding:
             dispatcher = psutil.Process(now.dispatcher_pid)
             limit, used = dispatcher.rlimit(resource.RLIMIT_NOFILE)[1], dispatcher.num_fds()
             found = f"the dispatcher has {used:,} of its {limit:,} files open"
-    is_tight = limit < _LEAST_DESCRIPTORS or used > 0.8 * limit
+    is_tight = limit < _MIN_DESCRIPTORS or used > 0.8 * limit
     remedy = "an app needs 3; raise `ulimit -Hn` or LimitNOFILE, and restart"
     return _judge("limits", found, is_tight, "warning", remedy)
 
@@ -171,7 +171,7 @@ def _nearest(path: str) -> Path:
 
 def _storage(home: Home) -> Iterator[Finding]:
     free = shutil.disk_usage(folder := _nearest(home.data_path)).free
-    level: Level = "problem" if free < _LEAST_DISK else "warning"
+    level: Level = "problem" if free < _MIN_DISK else "warning"
     remedy = "make room; persistent sends fail on a full disk"
     yield _judge("disk", f"{size(free)} free in {folder}", free < _AMPLE_DISK, level, remedy)
     kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
@@ -182,7 +182,7 @@ def _storage(home: Home) -> Iterator[Finding]:
     yield _judge("file system", kind, is_unfit, "problem" if is_remote else "warning", remedy)
     free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
     found, remedy = f"{size(free)} free in /dev/shm", "enlarge it, or reports need the dispatcher"
-    yield _judge("shared memory", found, free < _LEAST_SHARED_MEMORY, "warning", remedy)
+    yield _judge("shared memory", found, free < _MIN_SHARED_MEMORY, "warning", remedy)
 
 
 def _store(home: Home, is_running: bool) -> Finding:

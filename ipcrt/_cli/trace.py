@@ -33,7 +33,7 @@ _STEPS = {
     lib.IPCRT_TRACE_REFUSED: "refused",
     lib.IPCRT_TRACE_DENIED: "denied",
 }
-_VERDICTS = {
+_STATUSES = {
     lib.IPCRT_REJECTED: "a limit rejected it",
     lib.IPCRT_WITHDRAWN: "its sender gave up waiting",
     lib.IPCRT_NEVER_FITS: "it can never fit",
@@ -128,7 +128,7 @@ def _is_unsent(head: Any) -> bool:
 def _reason(head: Any, note: str) -> str | None:
     if _is_unsent(head):
         return note
-    return (_VERDICTS if head.step == lib.IPCRT_TRACE_REFUSED else REASONS).get(head.code)
+    return (_STATUSES if head.step == lib.IPCRT_TRACE_REFUSED else REASONS).get(head.code)
 
 
 def _headers(encoded: bytes) -> Any:

@@ -102,7 +102,7 @@ def finish_send(
     if draft.purpose == _glue.REQUEST:
         return (yield from requesting.request(lifeline, draft, line, interruption))
     ticket = draft.ticket
-    if interruption or not ticket or ticket.verdict != sending.DONE:
+    if interruption or not ticket or ticket.status != sending.DONE:
         sending.digest_key(draft)
         line, ticket = yield from sending.send(lifeline, draft, line, interruption)
     return receipt(line, ticket, draft.to) if ticket and draft.flags else None

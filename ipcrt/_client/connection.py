@@ -118,7 +118,7 @@ class Connection(Session):
                 cache.clear()
 
     def attend(self) -> None:
-        """Take in verdicts, receipts, replies and notices."""
+        """Take in statuses, receipts, replies and notices."""
         if not self.pump() or self.inherited:
             return
         with self.lock:
@@ -162,9 +162,9 @@ class Connection(Session):
                 return False
             yield self, seen, deadline, subject
 
-    def verdict(self, ticket: Ticket, deadline: float = FOREVER) -> Operation[int]:
-        yield from self.until(lambda: ticket.verdict, deadline, ticket)
-        return ticket.verdict
+    def status(self, ticket: Ticket, deadline: float = FOREVER) -> Operation[int]:
+        yield from self.until(lambda: ticket.status, deadline, ticket)
+        return ticket.status
 
     def record(
         self,

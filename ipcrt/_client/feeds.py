@@ -13,8 +13,8 @@ from ipcrt._glue import Demand, Feed, Mapping
 from ipcrt._protocol import control
 from ipcrt.errors import Full, not_on_a_broker
 
-_MOST_IDLE = 6  # for one queue; past that, a new selector takes over an idle feed
-_MOST_OPENING = 64
+_MAX_IDLE = 6  # for one queue; past that, a new selector takes over an idle feed
+_MAX_OPENING = 64
 
 
 class OpenFeed(Feed):
@@ -75,7 +75,7 @@ class Feeds:
         return feed  # type: ignore[no-any-return]
 
     def _may_open(self) -> bool:
-        return len(self._opening) < _MOST_OPENING
+        return len(self._opening) < _MAX_OPENING
 
     def _spare(self, queue: str | None, fresh: OpenFeed | None) -> OpenFeed | None:
         if fresh and not fresh.retired and fresh.key is _UNUSED:
@@ -86,7 +86,7 @@ class Feeds:
             if (
                 feed.key is _UNUSED
                 or isinstance(feed.key, _OneOff)
-                or len(idle) - position >= _MOST_IDLE
+                or len(idle) - position >= _MAX_IDLE
             ):
                 return feed
         return None

@@ -69,7 +69,7 @@ class Lifeline:
         self.acks = False  # see control.Hello
         self.line: Line
         self.reconnects = True
-        self.verdict_grace = GRACE  # for learning whether a send was withdrawn in time
+        self.status_grace = GRACE  # for learning whether a send was withdrawn in time
         self.staging = Exclusion(threading.get_ident)  # for writing a transaction's records
         self.topics: set[str] = set()
         self.watches: set[str] = set()
@@ -263,10 +263,10 @@ class Lifeline:
     def _flush(self, line: Line, deadline: float) -> Operation[None]:
         settled = line.settled
         ticket = yield from line.record(lib.IPCRT_FLUSH, ticket=True, deadline=deadline)
-        verdict = yield from line.verdict(ticket, deadline)
-        if verdict == lib.IPCRT_PENDING:
+        status = yield from line.status(ticket, deadline)
+        if status == lib.IPCRT_PENDING:
             raise Timeout("the dispatcher did not answer in time; see `ipcrt status`")
-        if verdict != lib.IPCRT_DONE:
+        if status != lib.IPCRT_DONE:
             raise StoreError("the acks could not be written to the store; see the runtime's log")
         line.flushed = max(line.flushed, settled)
 

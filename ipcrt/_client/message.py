@@ -42,7 +42,7 @@ def _id(self: Message) -> str:
 
 
 def _dead(self: Message) -> Death | None:
-    return Death(REASONS[self._fate], self.to, self._died_ns / 1e9) if self._fate else None
+    return Death(REASONS[self._outcome], self.to, self._died_ns / 1e9) if self._outcome else None
 
 
 def _nack(self: Message, delay: float | None = None) -> None:

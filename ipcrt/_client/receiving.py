@@ -115,10 +115,10 @@ def _await_change(
         ticket = yield from line.record(
             lib.IPCRT_WANT, lib.IPCRT_LAST_CALL, feed.slot, ticket=True, deadline=deadline
         )
-        verdict = yield from line.verdict(ticket, with_grace(deadline))
-        if verdict == lib.IPCRT_PENDING:
+        status = yield from line.status(ticket, with_grace(deadline))
+        if status == lib.IPCRT_PENDING:
             raise not_answering()
-        if verdict != lib.IPCRT_EMPTY:
+        if status != lib.IPCRT_EMPTY:
             return True
     return False
 

@@ -16,7 +16,7 @@ def request(
 ) -> Operation[Message]:
     """Go on from wherever the draft has got to, as `sending.send` does."""
     try:
-        if interruption or not draft.ticket or draft.ticket.verdict != sending.DONE:
+        if interruption or not draft.ticket or draft.ticket.status != sending.DONE:
             try:
                 line, _ = yield from sending.send(lifeline, draft, line, interruption)
             except Timeout as unsent:
@@ -26,7 +26,7 @@ def request(
     finally:
         if ticket := draft.ticket:  # From here on, its reply is late.
             ticket.wants_receipt = False
-            if ticket.verdict and line.tickets.get(ticket.serial) is ticket:
+            if ticket.status and line.tickets.get(ticket.serial) is ticket:
                 line.tickets.pop(ticket.serial, None)  # Another thread may just have done so.
 
 
@@ -34,17 +34,17 @@ def _await_reply(line: Line, draft: Draft) -> Operation[Message]:
     ticket = draft.ticket
     assert ticket
     try:
-        yield from line.until(lambda: ticket.reply or ticket.fate, draft.deadline, ticket)
+        yield from line.until(lambda: ticket.reply or ticket.outcome, draft.deadline, ticket)
     except Lost:
         if line.closed_by_app:
             raise Closed("the app was closed before the reply came") from None
         raise OutcomeUnknown(f"the runtime stopped before {draft.to!r} had replied") from None
     if ticket.reply:
         return ticket.reply
-    if ticket.fate == lib.IPCRT_UNTRACEABLE:
+    if ticket.outcome == lib.IPCRT_UNTRACEABLE:
         raise untraceable(f"the request to {draft.to!r}")
-    if ticket.fate and not (ticket.fate == lib.IPCRT_EXPIRED and draft.lives_until_deadline):
-        reason = REASONS[ticket.fate]
+    if ticket.outcome and not (ticket.outcome == lib.IPCRT_EXPIRED and draft.lives_until_deadline):
+        reason = REASONS[ticket.outcome]
         raise Undeliverable(f"the request to {draft.to!r} will get no reply: {reason}", reason)
     late = Timeout(f"the request was sent, but {draft.to!r} did not reply within {draft.timeout} s")
     late.sent = True

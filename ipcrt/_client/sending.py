@@ -27,7 +27,7 @@ Sent = tuple[Line, Ticket | None]
 WORD = struct.Struct("=Q")
 DONE: int = lib.IPCRT_DONE
 SEND_AGAIN = (lib.IPCRT_AGAIN, lib.IPCRT_ROUTE_CLOSED)
-_MOST_ASKING = lib.IPCRT_MAX_PARCELS // 2  # as in csrc/glue/put.c
+_MAX_ASKING = lib.IPCRT_MAX_PENDING_SENDS // 2  # as in csrc/glue/put.c
 _INTERRUPTED_GRACE = 0.08
 _SINGLE_BODIES = str, bytes, bytearray, memoryview, dict
 
@@ -79,7 +79,7 @@ def publish(line: Line, draft: Draft, staged: bool = False) -> Operation[OpenRou
             return route
         if obstacle == _glue.NO_ARENA:
             yield from line.outlets.provide_arena(route, draft.size, draft.deadline)
-        elif obstacle == _glue.NO_ROOM and line.asking >= _MOST_ASKING:
+        elif obstacle == _glue.NO_ROOM and line.asking >= _MAX_ASKING:
             if time.monotonic() >= draft.deadline:
                 raise Timeout(
                     f"nothing was sent to {route.to!r} within {draft.timeout} s: {line.asking:,} "
@@ -107,19 +107,19 @@ def lend(lifeline: Lifeline, loan: _glue.Loan) -> Operation[memoryview]:
 
 
 def withdraw(line: Line, ticket: Ticket, patience: float) -> Operation[None]:
-    """The verdict then says whether it was in time."""
-    if not ticket.verdict:
+    """The status then says whether it was in time."""
+    if not ticket.status:
         deadline = time.monotonic() + patience
         with suppress(Timeout):  # It would say that nothing was sent.
             yield from line.record(
                 lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial), deadline=deadline
             )
-            yield from line.verdict(ticket, deadline)
+            yield from line.status(ticket, deadline)
 
 
 def give_up(line: Line, ticket: Ticket | None, interruption: BaseException) -> Operation[None]:
     """Withdraw what an interrupted call has published, if it is still waiting for a place."""
-    if not ticket or ticket.verdict:
+    if not ticket or ticket.status:
         return
     if isinstance(interruption, GeneratorExit):
         line.post(lib.IPCRT_CANCEL, 0, 0, WORD.pack(ticket.serial))
@@ -128,29 +128,29 @@ def give_up(line: Line, ticket: Ticket | None, interruption: BaseException) -> O
         yield from withdraw(line, ticket, _INTERRUPTED_GRACE)
 
 
-def await_verdict(
+def await_status(
     lifeline: Lifeline, line: Line, ticket: Ticket, deadline: float, placed_will_do: bool = False
 ) -> Operation[None]:
     """Wait for a place until the deadline, and for the disk for as long as it takes."""
     try:
-        if not (yield from line.until(lambda: ticket.verdict or ticket.placed, deadline, ticket)):
-            yield from withdraw(line, ticket, lifeline.verdict_grace)
+        if not (yield from line.until(lambda: ticket.status or ticket.placed, deadline, ticket)):
+            yield from withdraw(line, ticket, lifeline.status_grace)
         if ticket.placed and not placed_will_do:
-            yield from line.verdict(ticket)
+            yield from line.status(ticket)
     except Lost:
         pass
-    if not ticket.verdict and not (ticket.placed and placed_will_do and line.usable):
+    if not ticket.status and not (ticket.placed and placed_will_do and line.usable):
         if line.usable:
             raise OutcomeUnknown(f"{not_answering()}. The message may or may not have been sent")
         raise lifeline.in_doubt("send")
 
 
 def refusal(ticket: Ticket, route: OpenRoute | None, timeout: float | None) -> Error:
-    """The one place where the dispatcher's verdicts become exceptions."""
+    """The one place where the dispatcher's statuses become exceptions."""
     number = ticket.detail & 0xFFFF
     to = route.description if route else "the queue"
     limit = route.limits[number] if route and number < len(route.limits) else "a queue's limit"
-    match ticket.verdict:
+    match ticket.status:
         case lib.IPCRT_WITHDRAWN:
             return Timeout(
                 f"{to} had no place within {timeout} s, because of {limit}, and nothing was sent; "
@@ -193,12 +193,12 @@ def send(
                     continue
             if not (ticket := draft.ticket):
                 return line, None
-            yield from await_verdict(lifeline, line, ticket, draft.deadline, placed_will_do)
-            if ticket.verdict in (lib.IPCRT_DONE, lib.IPCRT_PENDING):
+            yield from await_status(lifeline, line, ticket, draft.deadline, placed_will_do)
+            if ticket.status in (lib.IPCRT_DONE, lib.IPCRT_PENDING):
                 return line, ticket
-            if ticket.verdict not in SEND_AGAIN:
+            if ticket.status not in SEND_AGAIN:
                 raise refusal(ticket, ticket.route, draft.timeout)
-            if ticket.verdict == lib.IPCRT_ROUTE_CLOSED:
+            if ticket.status == lib.IPCRT_ROUTE_CLOSED:
                 if lifeline.ended:
                     raise closed_error(line)
                 line.outlets.forget(ticket.route)
@@ -255,11 +255,11 @@ class Batch:
         """A signal handler's exception may come between sending a body and counting it."""
         if not (self._single and self._single.published):
             return False
-        return not self._single.ticket or self._single.ticket.verdict == DONE
+        return not self._single.ticket or self._single.ticket.status == DONE
 
     def _step(self, lifeline: Lifeline) -> Operation[None]:
         last = self._tickets[-1] if self._tickets else None
-        going_well = not last or (last.placed and last.verdict <= lib.IPCRT_DONE)
+        going_well = not last or (last.placed and last.status <= lib.IPCRT_DONE)
         if self._is_published() or not going_well or not lifeline.line.usable:
             yield from self._collect(lifeline)
             yield from lifeline.current(self._draft.deadline)
@@ -281,22 +281,22 @@ class Batch:
         batch.position, self._single, self._tickets[end:] = batch.position + 1, None, added
 
     def _collect(self, lifeline: Lifeline) -> Operation[None]:
-        """Wait for the open verdicts, and go back to the first message that did not go."""
+        """Wait for the open statuses, and go back to the first message that did not go."""
         tickets, line = self._tickets, self._line
         if not tickets or not line:
             return
         failure: Error | None = None
         try:
-            yield from await_verdict(lifeline, line, tickets[-1], self._draft.deadline)
+            yield from await_status(lifeline, line, tickets[-1], self._draft.deadline)
             # The last may have been turned back at once, while earlier ones wait for the disk.
             for ticket in tickets:
-                if not ticket.verdict and not ticket.at_risk:
-                    yield from await_verdict(lifeline, line, ticket, self._draft.deadline)
+                if not ticket.status and not ticket.at_risk:
+                    yield from await_status(lifeline, line, ticket, self._draft.deadline)
         except OutcomeUnknown as error:
             failure = error
         with UNINTERRUPTED:
             unsent = self._count(line)
-        if unsent and unsent.verdict not in SEND_AGAIN:
+        if unsent and unsent.status not in SEND_AGAIN:
             raise failure or refusal(unsent, unsent.route, self._draft.timeout)
 
     def _count(self, line: Line) -> Ticket | None:
@@ -305,8 +305,8 @@ class Batch:
         for index, ticket in enumerate(tickets):
             # A recall confirms only the last non-persistent record that it honoured. Those that it
             # turned back are each answered, in order.
-            implied = ticket.at_risk and not ticket.verdict and tickets[-1].verdict
-            if ticket.verdict != DONE and not implied:
+            implied = ticket.at_risk and not ticket.status and tickets[-1].status
+            if ticket.status != DONE and not implied:
                 self._draft.position -= len(tickets) - index
                 self._single = None
                 return ticket

@@ -14,9 +14,9 @@ from ipcrt._core import lib
 from ipcrt._glue import Draft, Message, Ticket
 from ipcrt.errors import Closed, Conflict, OutcomeUnknown, TooLarge, not_on_a_broker
 
-_MOST_STEPS = 10_000
-_MOST_ROUTES = lib.IPCRT_ROUTES // 4
-_MOST_TRIES = 100
+_MAX_STEPS = 10_000
+_MAX_ROUTES = lib.IPCRT_ROUTES // 4
+_MAX_TRIES = 100
 
 
 class BaseTransaction:
@@ -36,8 +36,8 @@ class BaseTransaction:
         draft = _glue.draft(to, body, **options)
         if draft.flags and draft.confirm_to is None:
             raise ValueError("a send in a transaction returns no receipt; use confirm_to")
-        if len(self._route_keys) >= _MOST_ROUTES and draft.route_key not in self._route_keys:
-            raise TooLarge(f"a transaction can use {_MOST_ROUTES:,} pairs of address and type")
+        if len(self._route_keys) >= _MAX_ROUTES and draft.route_key not in self._route_keys:
+            raise TooLarge(f"a transaction can use {_MAX_ROUTES:,} pairs of address and type")
         sending.digest_key(draft)
         draft.detach()
         self._route_keys.add(draft.route_key)
@@ -59,8 +59,8 @@ class BaseTransaction:
     def _check_room(self) -> None:
         if not self._open:
             raise Closed("this transaction has ended")
-        if len(self._drafts) + len(self._acks) >= _MOST_STEPS:
-            raise TooLarge(f"a transaction holds at most {_MOST_STEPS:,} sends and acks")
+        if len(self._drafts) + len(self._acks) >= _MAX_STEPS:
+            raise TooLarge(f"a transaction holds at most {_MAX_STEPS:,} sends and acks")
 
     def _end(self, commit: bool) -> Operation[None]:
         was_open, self._open = self._open, False
@@ -75,7 +75,7 @@ class BaseTransaction:
         for draft in self._drafts:
             draft.deadline = min(deadline, _glue.deadline(draft.timeout))
         deadline = min([deadline, *(draft.deadline for draft in self._drafts)])
-        for _ in range(_MOST_TRIES):
+        for _ in range(_MAX_TRIES):
             line = yield from self._lifeline.current(deadline)
             if (yield from self._try_commit(line, deadline)):
                 return
@@ -86,27 +86,27 @@ class BaseTransaction:
         committed: list[Ticket] = []
         try:
             yield from self._lifeline.staging.run(self._publish(line, routes, committed, deadline))
-            yield from sending.await_verdict(self._lifeline, line, committed[0], deadline)
+            yield from sending.await_status(self._lifeline, line, committed[0], deadline)
         except Lost:
             return False
         except BaseException as interruption:
             yield from sending.give_up(line, committed[0] if committed else None, interruption)
             raise
         ticket = committed[0]
-        if ticket.verdict == lib.IPCRT_DONE:
+        if ticket.status == lib.IPCRT_DONE:
             return True
-        if ticket.verdict not in sending.SEND_AGAIN:
+        if ticket.status not in sending.SEND_AGAIN:
             raise self._refusal(ticket, routes.get(ticket.detail >> 16))
         for route in routes.values():
             line.outlets.forget(route)
         return False
 
     def _refusal(self, ticket: Ticket, route: OpenRoute | None) -> Exception:
-        if ticket.verdict == lib.IPCRT_NEVER_FITS and route and route.synchronous:
+        if ticket.status == lib.IPCRT_NEVER_FITS and route and route.synchronous:
             return ValueError(
                 f"{route.to!r} takes this message synchronously, which a transaction cannot do"
             )
-        if ticket.verdict == lib.IPCRT_UNKNOWN:
+        if ticket.status == lib.IPCRT_UNKNOWN:
             return OutcomeUnknown("the store failed during the commit, which may have survived")
         return sending.refusal(ticket, route, self._timeout)
 

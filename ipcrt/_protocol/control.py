@@ -155,7 +155,7 @@ class Watch(Request):
     pattern: str
 
 
-class AwaitHunger(Request):
+class AwaitReader(Request):
     pass
 
 

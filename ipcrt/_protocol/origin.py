@@ -7,11 +7,13 @@ from msgspec import Struct, structs
 from ipcrt._base import names
 from ipcrt._core import lib
 
-_FATES = (
+_OUTCOMES = (
     "expired receiver_gone no_such_queue denied too_many_deliveries evicted deleted too_large "
     "no_route unreachable corrupt"
 )
-REASONS: dict[int, str] = {getattr(lib, f"IPCRT_{name.upper()}"): name for name in _FATES.split()}
+REASONS: dict[int, str] = {
+    getattr(lib, f"IPCRT_{name.upper()}"): name for name in _OUTCOMES.split()
+}
 
 
 class Origin(Struct, frozen=True):

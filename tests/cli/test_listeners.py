@@ -31,14 +31,14 @@ def taken(ports):
         yield
 
 
-def verdicts(system):
+def statuses(system):
     """What doctor makes of each listener."""
     found = {each.check: each.level for each in diagnosis.examine(Home(system.home))}
     return [found[f"{name} listener"] for name in MODULES]
 
 
 def wait_for_health(system):
-    wait_until(lambda: verdicts(system) == ["ok"] * 3, "every listener to have its port")
+    wait_until(lambda: statuses(system) == ["ok"] * 3, "every listener to have its port")
 
 
 def wait_for_complaints(system, logged):
@@ -61,7 +61,7 @@ def test_a_port_that_is_taken_at_the_start_is_a_problem_until_it_is_free(system)
     with taken(ports):
         system.start()
         wait_for_complaints(system, 0)
-        assert verdicts(system) == ["problem"] * 3
+        assert statuses(system) == ["problem"] * 3
         assert system.cli("status").stdout.count("NOT listening on 127.0.0.1:") == 3
     wait_for_health(system)
     status = json.loads(system.cli("status", "--json").stdout)
@@ -82,10 +82,10 @@ def test_a_port_that_is_lost_at_a_restart_or_not_got_at_a_reload_is_a_problem(sy
     with taken(ports):
         psutil.Process(system.process.pid).resume()
         wait_for_complaints(system, 0)
-        assert verdicts(system) == ["problem"] * 3
+        assert statuses(system) == ["problem"] * 3
     wait_for_health(system)
     with taken(others):
         logged = len(system.log)
         system.reload(configuration(others))
         wait_for_complaints(system, logged)
-        assert verdicts(system) == ["problem"] * 3
+        assert statuses(system) == ["problem"] * 3

@@ -36,7 +36,7 @@ def events_of(program):
 
 
 @pytest.mark.config('[[deny]]\nsend = ["vault"]')
-def test_every_fate_is_shown_with_its_cause(system, trace):
+def test_every_outcome_is_shown_with_its_cause(system, trace):
     till, clerk = system.connect("till"), system.connect("clerk")
     till.declare("jobs", size=1, max_deliveries=1)
     till.declare("latest", size=1, when_full="drop_oldest")

@@ -58,7 +58,7 @@ static uint64_t send_on(unsigned route, uint8_t flags, uint32_t size) {
     struct ipcrt_send send = {.record = {.flags = flags, .argument = route}, .shape.body = size};
     uint64_t serial = app_send(&scene.app, send, NULL, payload);
     ipcrt_session_publish(&scene.app.session);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     return serial;
 }
 
@@ -76,7 +76,7 @@ static void a_place_freed_by_a_waiter_goes_to_the_longest_waiter(void) {
     CHECK(is_waiting(first) && is_waiting(freeing) && is_waiting(last));
     limits[2].strategy = IPCRT_DROP_OLDEST;
     set_limits(limits, COUNT_OF(limits));
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     CHECK(!is_waiting(first) && !is_waiting(freeing) && is_waiting(last));
     scene_end();
 }
@@ -132,7 +132,7 @@ static void a_deep_pool_keeps_a_waiter_only_while_nobody_can_tell(enum waker wak
     if (waker == ROOM)
         free_places(depth / 4);
     if (waker == INSPECTION)
-        ipcrt_settle(NULL);
+        ipcrt_drain(NULL);
     if (waker == HUNGER) {
         struct ipcrt_selector unmatched = {.flags = IPCRT_BY_ID};
         ipcrt_session_note(&scene.app.session, IPCRT_SELECT, 0, 0, &unmatched, sizeof unmatched);
@@ -151,7 +151,7 @@ static void a_limit_of_zero_gives_no_credit(void) {
     for (unsigned strategy = IPCRT_BLOCK; strategy <= IPCRT_DROP_NEWEST; strategy++) {
         scene_open();
         set_limits((struct ipcrt_limit[]){{.max = UNLIMITED}, {.strategy = strategy}}, 2);
-        ipcrt_settle(NULL);
+        ipcrt_drain(NULL);
         CHECK(!ipcrt_outlet_claim(&scene.app.session, &(struct ipcrt_outlet){0}, 1));
         scene_end();
     }
@@ -212,7 +212,7 @@ static void a_damaged_payload_is_set_aside_alone(void) {
     disk_load(notice.subject);
     CHECK(ipcrt_next_notice(&notice) && notice.kind == IPCRT_DAMAGED && notice.subject == damaged);
     ipcrt_origin_release(notice.origin);
-    CHECK(oldest(scene.queue)->serial == sound && oldest(core.dead)->fate == IPCRT_CORRUPT);
+    CHECK(oldest(scene.queue)->serial == sound && oldest(core.dead)->outcome == IPCRT_CORRUPT);
     scene_end();
 }
 
@@ -318,12 +318,12 @@ static void only_letters_that_are_there_count_towards_their_bound(void) {
     struct entry *first = oldest(core.dead);
     for (unsigned i = 0; i < 3 * BOUND; i++) {
         inject_letters(1);
-        ipcrt_settle(NULL);
+        ipcrt_drain(NULL);
         entry_consume(entry_at(first->links[BY_POOL].prev));
     }
     CHECK(core.dead->linked == 1 && !scene.dead_counters.dropped);
     inject_letters(BOUND + 4);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     CHECK(core.dead->linked == BOUND && scene.dead_counters.dropped == 5);
     scene_end();
 }
@@ -334,7 +334,7 @@ static void reopen_route(unsigned slot, const char *fields) {
     size_t size = (size_t)(stpcpy(bytes + sizeof(uint64_t), fields) - bytes);
     for (char *bar; (bar = memchr(bytes, '|', size));)
         *bar = 0;
-    struct ipcrt_leg leg = {scene.queue, ipcrt_origin_intern(bytes, size), {0}, false};
+    struct ipcrt_target leg = {scene.queue, ipcrt_origin_intern(bytes, size), {0}, false};
     ipcrt_route_close(scene.routes[slot]);
     scene.routes[slot] = ipcrt_route_open(scene.app.client, slot, &leg, 1, AUDIENCE);
     ipcrt_origin_release(leg.origin);
@@ -346,7 +346,7 @@ static void reply_on(unsigned route, uint64_t serial) {
     struct ipcrt_send send = {.record.argument = route, .shape.correlation = sizeof digits};
     app_send(&scene.app, send, NULL, digits);
     ipcrt_session_publish(&scene.app.session);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
 }
 
 static void a_debt_lasts_until_its_request_is_answered_or_given_back(void) {
@@ -379,7 +379,7 @@ static struct feed *waiting_reader(void) {
     STORE(feed->state->demand, 1);
     app_note(&scene.app, IPCRT_WANT, 0, 0);
     ipcrt_session_publish(&scene.app.session);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     return feed;
 }
 
@@ -387,7 +387,7 @@ static struct feed *waiting_reader(void) {
 static uint64_t send_unobserved(uint8_t flags) {
     uint64_t serial = app_send(&scene.app, (struct ipcrt_send){.record.flags = flags}, NULL, "");
     ipcrt_session_publish(&scene.app.session);
-    ipcrt_settle(scene.app.client);
+    ipcrt_drain(scene.app.client);
     return serial;
 }
 
@@ -427,11 +427,11 @@ static void only_expired_letters_are_bounded_and_held_ones_do_not_count(void) {
         if (!i)
             entry_taken(oldest(core.dead), scene.app.client);
     }
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     CHECK(core.dead->linked == 4 && scene.dead_counters.dropped == 1);
     CHECK(scene.dead_counters.kept == 1 && oldest(core.dead)->serial == serials[1]);
     entry_return(entry_at(scene.app.client->held), false, 0);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     CHECK(core.dead->linked == 3 && oldest(core.dead)->serial == serials[1]);
     scene_end();
 }

@@ -75,15 +75,15 @@ static void disk_apply(const struct ipcrt_write *write) {
     }
 }
 
-void disk_commit(unsigned verdict) {
+void disk_commit(unsigned status) {
     if (!batch_waiting)
         return;
     batch_waiting = false;
     CHECK(ipcrt_batch_await());
     for (struct ipcrt_write write; ipcrt_batch_next(&write);)
-        if (verdict == IPCRT_DONE)
+        if (status == IPCRT_DONE)
             disk_apply(&write);
-    ipcrt_batch_finish(verdict);
+    ipcrt_batch_finish(status);
 }
 
 void disk_load(uint64_t pack) {

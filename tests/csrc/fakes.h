@@ -25,7 +25,7 @@ struct disk {
 extern struct disk disk;
 
 /* Ends the batch that was handed over, if any. Only IPCRT_DONE writes it. */
-void disk_commit(unsigned verdict);
+void disk_commit(unsigned status);
 void disk_load(uint64_t pack);
 bool disk_read(const struct ipcrt_message *message, char *payload);
 void disk_restore(void);

@@ -87,7 +87,7 @@ static void check_kept_letters(void) {
     uint64_t kept = 0, bytes = 0;
     EACH_ENTRY(entry, &core.dead->pool) {
         if (entry->state != HELD && entry->flags & IPCRT_PERSISTENT &&
-            entry->fate != IPCRT_EXPIRED) {
+            entry->outcome != IPCRT_EXPIRED) {
             kept++;
             bytes += entry_size(entry);
         }
@@ -158,7 +158,7 @@ void check_at_rest(void) {
             CHECK(!due || (entry->flags & TIMED && timers_next_ns() < core.now_ns + TICK_NS));
             CHECK(!(entry->flags & VICTIM) ||
                   (entry->state == OFFERED && list_linked(&place->queue->in_review)));
-            CHECK(entry->fate || entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS | AT_RISK));
+            CHECK(entry->outcome || entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS | AT_RISK));
         }
     }
     for (struct player *player = world.players; player < world.players + PLAYERS; player++)

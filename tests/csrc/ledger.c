@@ -5,7 +5,7 @@
 void ledger_payload(uint32_t id, struct ipcrt_shape shape, uint8_t *payload) {
     size_t size = ipcrt_shape_size(shape);
     memset(payload, (int)id, size);
-    memcpy(payload, &id, LESSER(size, sizeof id));
+    memcpy(payload, &id, MIN(size, sizeof id));
     if (shape.correlation)
         payload[size - 1] = id % 3;
 }
@@ -44,14 +44,14 @@ struct connection *ledger_connection(const struct player *player) {
 }
 
 /* IPCRT_PENDING means that the app will never know. */
-static void ticket_end(struct player *player, struct ticket *ticket, unsigned verdict) {
+static void ticket_end(struct player *player, struct ticket *ticket, unsigned status) {
     struct message *message = &world.messages.at[ticket->subject.id];
     ticket->open = false;
-    message->unsure |= verdict == IPCRT_PENDING;
+    message->unsure |= status == IPCRT_PENDING;
     if (ticket->kind == IPCRT_SEND) {
-        message->sent |= verdict == IPCRT_DONE;
-        message->reached_journal |= verdict == IPCRT_NOT_STORED || verdict == IPCRT_UNKNOWN;
-    } else if (ticket->kind == IPCRT_ACK && verdict == IPCRT_DONE) {
+        message->sent |= status == IPCRT_DONE;
+        message->reached_journal |= status == IPCRT_NOT_STORED || status == IPCRT_UNKNOWN;
+    } else if (ticket->kind == IPCRT_ACK && status == IPCRT_DONE) {
         message->ended++;
     } else if (ticket->kind == IPCRT_ACK) {
         PUSH(player->held, ticket->subject);
@@ -59,22 +59,22 @@ static void ticket_end(struct player *player, struct ticket *ticket, unsigned ve
         struct ticket *staged = ledger_connection(player)->tickets.at + ticket->first_staged;
         for (; staged < ticket; staged++)
             if (staged->flags & IPCRT_STAGED)
-                ticket_end(player, staged, verdict);
+                ticket_end(player, staged, status);
     }
 }
 
-static void hear_verdict(struct player *player, struct ticket *ticket, unsigned verdict) {
-    coverage.verdicts[verdict]++;
+static void hear_status(struct player *player, struct ticket *ticket, unsigned status) {
+    coverage.statuses[status]++;
     if (ticket->assumed) { /* a recall cannot know that the sender saw its credit hold */
-        CHECK(verdict == IPCRT_DONE);
+        CHECK(status == IPCRT_DONE);
         ticket->assumed = false;
         return;
     }
     CHECK(ticket->open);
-    if (verdict == IPCRT_PLACED)
+    if (status == IPCRT_PLACED)
         ticket->on_disk = true;
     else
-        ticket_end(player, ticket, verdict);
+        ticket_end(player, ticket, status);
 }
 
 void ledger_hear(struct player *player) {
@@ -83,11 +83,11 @@ void ledger_hear(struct player *player) {
             continue;
         struct ticket *ticket = ticket_find(player->app.number, event.serial);
         CHECK(ticket);
-        if (event.kind == IPCRT_VERDICT) {
-            hear_verdict(player, ticket, event.code);
+        if (event.kind == IPCRT_STATUS) {
+            hear_status(player, ticket, event.code);
             continue;
         }
-        coverage.fates[event.code]++;
+        coverage.outcomes[event.code]++;
         CHECK(ticket->flags & CONFIRMS);
         CHECK(++ticket->receipts <= world.messages.at[ticket->subject.id].copies);
     }
@@ -97,7 +97,7 @@ void ledger_hear(struct player *player) {
         ticket_end(player, last - 1, IPCRT_WITHDRAWN);
 }
 
-/* By the time that it is closed, an app has had every verdict that needs no commit. */
+/* By the time that it is closed, an app has had every status that needs no commit. */
 void ledger_part(struct player *player, bool disk_idle) {
     ledger_hear(player);
     struct connection *connection = ledger_connection(player);

@@ -17,7 +17,7 @@ static void hear_notices(void) {
         if (notice.kind == IPCRT_LOAD)
             PUSH(world.loads, notice.subject);
         for (struct player *player = world.players; player < world.players + PLAYERS; player++)
-            if (notice.kind == IPCRT_CLIENT_BROKE && player->app.number == notice.subject &&
+            if (notice.kind == IPCRT_PROTOCOL_ERROR && player->app.number == notice.subject &&
                 !player->rogue)
                 check_failed(notice.text, __FILE__, __LINE__);
     }
@@ -31,7 +31,7 @@ static void finish_loads(void) {
 void operator_pass(void) {
     fake_now_ns += one_in(50) ? below(60) * MILLISECONDS : below(300) * MICROSECONDS;
     if (one_in(2))
-        ipcrt_settle(NULL);
+        ipcrt_drain(NULL);
     else
         ipcrt_scan(0);
     hear_notices();
@@ -43,7 +43,7 @@ void operator_quiesce(void) {
         fake_now_ns += 5 * MILLISECONDS;
         disk_commit(IPCRT_DONE);
         finish_loads();
-        ipcrt_settle(NULL);
+        ipcrt_drain(NULL);
         hear_notices();
         ipcrt_scan(0);
         hear_notices();
@@ -94,7 +94,7 @@ static void count_drops(struct place *place) {
 }
 
 static void place_renew(unsigned number) {
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     for (struct player *player = world.players; player < world.players + PLAYERS; player++)
         player_leave_place(player, number);
     ipcrt_queue_delete(world.places[number].queue,
@@ -104,7 +104,7 @@ static void place_renew(unsigned number) {
 }
 
 static void purge(struct place *place) {
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     count_drops(place);
     EACH_ENTRY(entry, &place->queue->pool) { ledger_message(entry)->lossy = true; }
     world.dropped += ipcrt_queue_purge(place->queue);
@@ -208,7 +208,7 @@ static uint64_t persistent_digest(void) {
                                  entry->serial,
                                  entry->order,
                                  entry->priority,
-                                 entry->fate,
+                                 entry->outcome,
                                  entry->created_ns,
                                  entry_size(entry),
                                  entry->correlation,

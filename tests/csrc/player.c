@@ -18,7 +18,7 @@ static void spoil_records(struct ipcrt_session *session) {
     if (from >= session->out.head)
         return;
     for (unsigned left = one_in(8) ? 64 : 1; left; left--) {
-        uint8_t *byte = ipcrt_ring_at(&session->out, from + below(LESSER(size, 48)));
+        uint8_t *byte = ipcrt_ring_at(&session->out, from + below(MIN(size, 48)));
         *byte = (uint8_t)(one_in(2) ? below(256) : *byte ^ 1u << below(8));
     }
 }
@@ -52,7 +52,7 @@ static void route_close(struct sending *sending) {
 }
 
 static void route_open(struct player *player, struct sending *sending) {
-    ipcrt_settle(player->app.client);
+    ipcrt_drain(player->app.client);
     route_close(sending);
     struct queue *queues[QUEUES];
     size_t count = 0;
@@ -74,7 +74,7 @@ static void arena_retire(struct player *player) {
 }
 
 static void arena_renew(struct player *player) {
-    ipcrt_settle(player->app.client);
+    ipcrt_drain(player->app.client);
     arena_retire(player);
     int fd;
     uint8_t *bytes = rig_shared_memory(ARENA_BYTES, &fd);
@@ -205,7 +205,7 @@ static void feed_close(struct reading *reading) {
 }
 
 static void feed_open(struct player *player, struct reading *reading) {
-    ipcrt_settle(player->app.client);
+    ipcrt_drain(player->app.client);
     feed_close(reading);
     unsigned slot = (unsigned)(reading - player->feeds) * IPCRT_WIDE_FEEDS;
     reading->place = player->rogue ? ROGUES_QUEUE : below(ROGUES_QUEUE);
@@ -284,7 +284,7 @@ static bool take_one(struct player *player, struct reading *reading) {
         if (offer.record.kind == IPCRT_CONTEXT && !player->rogue)
             memcpy(&reading->prefixes[offer.record.argument & 0xffff], record + 8, 8);
     } while (offer.record.kind != IPCRT_OFFER);
-    memcpy(&offer, record, LESSER(size, sizeof offer));
+    memcpy(&offer, record, MIN(size, sizeof offer));
     if (offer.generation != reading->generation)
         return false;
     if (!player->rogue)
@@ -380,14 +380,14 @@ void player_leave_place(struct player *player, unsigned place) {
 }
 
 void player_close(struct player *player, bool orderly) {
-    ipcrt_settle(player->app.client);
+    ipcrt_drain(player->app.client);
     for (unsigned place = 0; place < QUEUES; place++)
         player_leave_place(player, place);
     arena_retire(player);
     if (orderly)
         operator_quiesce();
     ipcrt_client_close(player->app.client, orderly);
-    ipcrt_settle(NULL);
+    ipcrt_drain(NULL);
     ledger_part(player, orderly);
     FREE_ARRAY(player->held);
     app_free(&player->app);

@@ -70,9 +70,9 @@ void app_free(struct app *app) {
 struct route *app_route(struct app *app, unsigned slot, const char *sender, const char *type,
                         struct queue **queues, size_t count) {
     struct origin *origin = rig_origin(app->number, sender, type);
-    struct ipcrt_leg legs[count];
+    struct ipcrt_target legs[count];
     for (size_t i = 0; i < count; i++)
-        legs[i] = (struct ipcrt_leg){queues[i], origin, {[8] = (char)i}, true};
+        legs[i] = (struct ipcrt_target){queues[i], origin, {[8] = (char)i}, true};
     struct route *route = ipcrt_route_open(app->client, slot, legs, count, AUDIENCE);
     ipcrt_origin_release(origin);
     return route;

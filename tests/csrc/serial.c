@@ -7,13 +7,13 @@
 
 static void check_coverage(void) {
     strcpy(rig_context, "what the driver reached");
-    for (unsigned verdict = IPCRT_DONE; verdict <= IPCRT_EMPTY; verdict++)
-        CHECK(coverage.verdicts[verdict]);
-    static const unsigned fates[] = {IPCRT_CONFIRMED,          IPCRT_EXPIRED, IPCRT_RECEIVER_GONE,
-                                     IPCRT_REPEATED,           IPCRT_EVICTED, IPCRT_DELETED,
-                                     IPCRT_TOO_MANY_DELIVERIES};
-    for (size_t i = 0; i < COUNT_OF(fates); i++)
-        CHECK(coverage.fates[fates[i]]);
+    for (unsigned status = IPCRT_DONE; status <= IPCRT_EMPTY; status++)
+        CHECK(coverage.statuses[status]);
+    static const unsigned outcomes[] = {
+        IPCRT_CONFIRMED, IPCRT_EXPIRED, IPCRT_RECEIVER_GONE,      IPCRT_REPEATED,
+        IPCRT_EVICTED,   IPCRT_DELETED, IPCRT_TOO_MANY_DELIVERIES};
+    for (size_t i = 0; i < COUNT_OF(outcomes); i++)
+        CHECK(coverage.outcomes[outcomes[i]]);
     CHECK(coverage.in_doubt && coverage.lost_races && coverage.fetched && coverage.loans);
     CHECK(coverage.loads && coverage.retries && coverage.expelled);
 }

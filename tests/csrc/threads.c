@@ -6,7 +6,7 @@
 
 #include "rig.h"
 
-enum { SENDERS = 2, MOST_READERS = 2, MESSAGES = 12000, WORDS = 40 };
+enum { SENDERS = 2, MAX_READERS = 2, MESSAGES = 12000, WORDS = 40 };
 
 void AnnotateIgnoreReadsBegin(const char *file, int line);
 void AnnotateIgnoreReadsEnd(const char *file, int line);
@@ -21,7 +21,7 @@ struct party {
 };
 
 static struct {
-    struct party parties[SENDERS + MOST_READERS];
+    struct party parties[SENDERS + MAX_READERS];
     unsigned readers;
     bool standing;
     _Atomic uint32_t running, taken, times_taken[SENDERS * MESSAGES];
@@ -30,11 +30,11 @@ static struct {
 static void await_change(struct ipcrt_session *session, uint32_t seen) {
     uint64_t now_ns = monotonic_ns();
     if (seen % 2 ||
-        !ipcrt_session_spin(session, &session->patience, seen, &now_ns, now_ns + LEAST_SPIN_NS))
+        !ipcrt_session_spin(session, &session->patience, seen, &now_ns, now_ns + MIN_SPIN_NS))
         ipcrt_session_sleep(session, seen, NEVER);
 }
 
-static unsigned await_verdict(struct ipcrt_session *session, uint64_t serial) {
+static unsigned await_status(struct ipcrt_session *session, uint64_t serial) {
     for (;;) {
         uint32_t seen = ipcrt_session_signal(session);
         for (struct ipcrt_event event; ipcrt_session_next_event(session, &event);)
@@ -62,7 +62,7 @@ static unsigned send_once(struct party *party, struct ipcrt_outlet *outlet, uint
     ipcrt_session_publish(session);
     bool held = credited && ipcrt_outlet_held(session, outlet);
     (*(held ? &party->credited : &party->asked))++;
-    return held && !persistent ? IPCRT_DONE : await_verdict(session, serial);
+    return held && !persistent ? IPCRT_DONE : await_status(session, serial);
 }
 
 static void *sender(void *argument) {
@@ -70,9 +70,9 @@ static void *sender(void *argument) {
     struct ipcrt_outlet outlet = {0};
     uint32_t first = (uint32_t)(party - run.parties) * MESSAGES;
     for (uint32_t id = first; id < first + MESSAGES;) {
-        unsigned verdict = send_once(party, &outlet, id);
-        CHECK(verdict == IPCRT_DONE || verdict == IPCRT_AGAIN);
-        id += verdict == IPCRT_DONE;
+        unsigned status = send_once(party, &outlet, id);
+        CHECK(status == IPCRT_DONE || status == IPCRT_AGAIN);
+        id += status == IPCRT_DONE;
     }
     run.running--;
     return NULL;
@@ -169,7 +169,7 @@ static void party_start(unsigned index, struct queue *queue, struct ipcrt_accoun
 
 static void party_end(struct party *party) {
     pthread_join(party->thread, NULL);
-    ipcrt_settle(party->app.client);
+    ipcrt_drain(party->app.client);
     if (party->route)
         ipcrt_route_close(party->route);
     else

@@ -84,7 +84,7 @@ extern struct world world;
 
 /* What happened in all runs together, to show that the driver reaches it. */
 struct coverage {
-    uint64_t verdicts[IPCRT_EMPTY + 1], fates[IPCRT_REPEATED + 1];
+    uint64_t statuses[IPCRT_EMPTY + 1], outcomes[IPCRT_REPEATED + 1];
     uint64_t credited, in_doubt, taken, lost_races, fetched, loans, loads, retries, expelled;
 };
 extern struct coverage coverage;

@@ -41,7 +41,7 @@ static void admit(struct input *input, uint64_t ticket, struct origin **origins)
     intake.queue = queues[OWN + INPUT_CHOICE(input, SYNCHRONOUS_OWN)];
     intake.persistent = options & 2 && intake.queue->settings.standing;
     intake.saving = options & 4;
-    intake.fates[0] = options & 8 ? IPCRT_DENIED : 0;
+    intake.outcomes[0] = options & 8 ? IPCRT_DENIED : 0;
     intake.priority = INPUT_CHOICE(input, IPCRT_PRIORITIES);
     intake.through = input_number(input, 1);
     intake.origin_count = ORIGINS;

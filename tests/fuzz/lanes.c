@@ -20,11 +20,11 @@ static void open_route(struct app *app, unsigned slot) {
     struct origin *origin = scene_origin(app->number, app->number % 2 ? "t" : "u",
                                          answers ? "ipcrt.reply.0000000000000001@s" : "q@s",
                                          asks ? "ipcrt.reply.0000000000000001@s" : "");
-    struct ipcrt_leg legs[COUNT_OF(topic)];
+    struct ipcrt_target legs[COUNT_OF(topic)];
     size_t count = slot == TOPIC ? COUNT_OF(topic) : 1;
     for (size_t i = 0; i < count; i++) {
         enum place place = slot == TOPIC ? topic[i] : slot < PLACES ? slot : others[slot - PLACES];
-        legs[i] = (struct ipcrt_leg){queues[place], origin, {(char)i}, place == TIGHT};
+        legs[i] = (struct ipcrt_target){queues[place], origin, {(char)i}, place == TIGHT};
     }
     ipcrt_route_open(app->client, slot, legs, count, AUDIENCE);
     ipcrt_origin_release(origin);
@@ -58,7 +58,7 @@ static void leave(struct fuzzed *one, bool orderly) {
 static void write_record(struct app *app, struct input *input, uint8_t kind, uint32_t argument) {
     uint8_t flags = (uint8_t)input_number(input, 1), payload[255 * 8] = {0};
     size_t given = input_copy(input, payload, input_number(input, 1));
-    size_t size = GREATER(given, input_number(input, 1) * 8);
+    size_t size = MAX(given, input_number(input, 1) * 8);
     ipcrt_session_note(&app->session, kind, flags, argument, payload, size);
 }
 

@@ -48,7 +48,7 @@ def listener(source):
         system.send(Message(number, "b", "a", OUTBOUND, "plain", False, payload, system.epoch, 0))
     system.pump()
 
-    def admit(arrival, through, saving, verdict):
+    def admit(arrival, through, saving, status):
         if source.below(2):
             return Admitted(through, [], False, Progress.PAUSED)
         return Admitted(max(through, arrival.data.last), [], False)

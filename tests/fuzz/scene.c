@@ -8,7 +8,7 @@ struct queue *queues[PLACES];
 static struct ipcrt_queue_counters counters[PLACES];
 
 size_t input_copy(struct input *input, void *to, size_t size) {
-    size = LESSER(size, input->left);
+    size = MIN(size, input->left);
     memcpy(to, input->at, size);
     input->at += size;
     input->left -= size;
@@ -61,8 +61,8 @@ void scene_open(void) {
     }
 }
 
-void scene_turn(unsigned disk_verdict) {
-    ipcrt_settle(NULL);
+void scene_turn(unsigned disk_status) {
+    ipcrt_drain(NULL);
     ipcrt_scan(0);
     for (struct ipcrt_notice notice; ipcrt_next_notice(&notice);) {
         if (notice.origin)
@@ -72,7 +72,7 @@ void scene_turn(unsigned disk_verdict) {
         if (notice.kind == IPCRT_STORE_FAILED)
             ipcrt_journal_accept(true);
     }
-    disk_commit(disk_verdict);
+    disk_commit(disk_status);
 }
 
 void scene_quiesce(void) {

@@ -21,7 +21,7 @@ struct origin *scene_origin(uint64_t prefix, const char *type, const char *to,
                             const char *reply_to);
 void scene_open(void);
 /* One pass of the scan, with Python's and the store's answers. */
-void scene_turn(unsigned disk_verdict);
+void scene_turn(unsigned disk_status);
 void scene_quiesce(void);
 void scene_close(void);
 

@@ -4,13 +4,13 @@ import resource
 
 import pytest
 
-MOST_HEAP = 3 << 30
+MAX_HEAP = 3 << 30
 
 
 @pytest.fixture
 def system(system):
     dispatcher = system.dispatcher
-    dispatcher.rlimit(resource.RLIMIT_DATA, (MOST_HEAP, MOST_HEAP))
+    dispatcher.rlimit(resource.RLIMIT_DATA, (MAX_HEAP, MAX_HEAP))
     yield system
     assert system.dispatcher == dispatcher, "the dispatcher died during the test"
     assert "Traceback" not in system.log

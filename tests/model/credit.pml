@@ -11,7 +11,7 @@
 #define EPOCH 0
 #define PLACES 1
 #define HEAD 2
-#define VERDICT 3
+#define STATUS 3
 #define WORDS 4
 
 #define OK(record) (2 * (record) + 1)
@@ -32,11 +32,11 @@
     X(no_fence_in_recall)              \
     X(no_drain_in_recall)              \
     X(release_before_drain)            \
-    X(no_verdict_in_recall)            \
-    X(verdict_only_if_drained)         \
-    X(old_verdict_hides_new)           \
+    X(no_status_in_recall)            \
+    X(status_only_if_drained)         \
+    X(old_status_hides_new)           \
     X(stale_record_admitted)           \
-    X(no_verdict_for_stale_record)     \
+    X(no_status_for_stale_record)     \
     X(no_drain_after_death)
 
 #include "machine.pml"
@@ -64,10 +64,10 @@ inline read_grant() {
     }
 }
 
-inline await_verdict() {
+inline await_status() {
     if
-    :: load(APP, VERDICT) == OK(record) -> returned++
-    :: load(APP, VERDICT) == RETRY(record) -> returned = returned + no_resend
+    :: load(APP, STATUS) == OK(record) -> returned++
+    :: load(APP, STATUS) == RETRY(record) -> returned = returned + no_resend
     :: hung_up(DISPATCHER) && !no_hang_up -> break
     fi
 }
@@ -83,7 +83,7 @@ proctype app() {
             omit_if(no_fence_after_publishing, fence(APP));
             if
             :: stamp != ASK && (no_reread_of_epoch || load(APP, EPOCH) == stamp) -> returned++
-            :: else -> await_verdict()
+            :: else -> await_status()
             fi;
             d_step { record++; stamp = 0 }
         :: else -> break
@@ -112,9 +112,9 @@ inline admit(record) {
 inline admit_rival() { d_step { rival_waits = false; enqueue() } }
 
 /* The app waits only on its newest record, so one word serves, if it never goes backward. */
-inline post(verdict) {
-    omit_if(verdict < load(DISPATCHER, VERDICT) && !old_verdict_hides_new,
-            store(DISPATCHER, VERDICT, verdict))
+inline post(status) {
+    omit_if(status < load(DISPATCHER, STATUS) && !old_status_hides_new,
+            store(DISPATCHER, STATUS, status))
 }
 
 inline consume_record() {
@@ -135,7 +135,7 @@ inline read_record(honoured_epoch) {
             consume_record()
         }
     :: else ->
-        omit_if(no_verdict_for_stale_record, post(RETRY(tail)));
+        omit_if(no_status_for_stale_record, post(RETRY(tail)));
         d_step { consume_record() }
     fi
 }
@@ -160,11 +160,11 @@ inline recall() {
     withdraw_grant();
     if
     :: release_before_drain -> reserved = 0; omit_if(!(rival_waits && room), admit_rival())
-    :: verdict_only_if_drained -> last_credited = NONE
+    :: status_only_if_drained -> last_credited = NONE
     :: else
     fi;
     omit_if(no_drain_in_recall, drain(epoch));
-    omit_if(no_verdict_in_recall || last_credited == NONE, post(OK(last_credited)));
+    omit_if(no_status_in_recall || last_credited == NONE, post(OK(last_credited)));
     d_step { epoch = epoch + !epoch_not_raised; granted = 0; reserved = 0; last_credited = NONE }
 }
 

@@ -55,7 +55,7 @@ bool halted[2], dead[2];
 #define hung_up(party) (dead[party] && drained(party))
 #define stopped(party) (halted[party] && !dead[party])
 
-proctype fate() {
+proctype outcome() {
     if
     :: halted[APP] = true
     :: halted[DISPATCHER] = true
@@ -80,7 +80,7 @@ init {
         run write_back(DISPATCHER);
         run app();
         run dispatcher();
-        run fate();
+        run outcome();
         run judge()
     }
 }

@@ -16,7 +16,7 @@ from soak.world import World
 
 SECONDS = float(os.environ.get("IPCRT_SOAK_SECONDS", 0))
 ROUND_SECONDS = 8
-LEAST_ROUNDS_FOR_A_TREND = 30
+MIN_ROUNDS_FOR_A_TREND = 30
 SLACK = {"MiB of memory": 16, "descriptors": 8, "MiB of disk": 16}
 
 
@@ -39,7 +39,7 @@ def test_every_message_is_accounted_for_and_nothing_grows(tmp_path, rng):
             assert "Traceback" not in site.log and "exited with status" not in site.log
     print(dict(totals))
     assert totals["got"] and totals["dead"] and totals["refused"]
-    if len(footprints) >= LEAST_ROUNDS_FOR_A_TREND:
+    if len(footprints) >= MIN_ROUNDS_FOR_A_TREND:
         third = len(footprints) // 3
         for figure, slack in SLACK.items():
             middle, last = (

@@ -15,8 +15,8 @@ from ipcrt._cli.top.tables import COLUMNS, GRAPHS, Column
 _BARS, _ASCII_BARS = " ▁▂▃▄▅▆▇█", " _.-:=+*#"
 _ALARM = "bold red"
 _NUMBER_WIDTH = 6
-_LEAST_TEXT_WIDTH = 12
-_LEAST_GRAPH_WIDTH = 8
+_MIN_TEXT_WIDTH = 12
+_MIN_GRAPH_WIDTH = 8
 _GOOD_GRAPH_WIDTH = 14
 _FRAME_LINES = 3  # two above the tables and one below
 _TABLE_LINES = 2  # a gap and the titles
@@ -71,7 +71,7 @@ class Screen:
         widths = self._widths(columns, cells)
         spare = self._width - sum(widths) - len(widths) + 1
         graphs = GRAPHS[name][: max(spare // _GOOD_GRAPH_WIDTH, 1)]
-        if (span := min(spare // len(graphs) - 2, HISTORY)) < _LEAST_GRAPH_WIDTH:
+        if (span := min(spare // len(graphs) - 2, HISTORY)) < _MIN_GRAPH_WIDTH:
             graphs = ()
         for line in cells:
             for column, cell, width in zip(columns, line, widths, strict=True):
@@ -89,8 +89,8 @@ class Screen:
         widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
         texts = [index for index, column in enumerate(columns) if not column.show]
         widths = [w if i in texts else max(w, _NUMBER_WIDTH) for i, w in enumerate(widths)]
-        for _ in range(sum(widths) + len(widths) + _LEAST_GRAPH_WIDTH + 1 - self._width):
-            if widths[longest := max(texts, key=widths.__getitem__)] > _LEAST_TEXT_WIDTH:
+        for _ in range(sum(widths) + len(widths) + _MIN_GRAPH_WIDTH + 1 - self._width):
+            if widths[longest := max(texts, key=widths.__getitem__)] > _MIN_TEXT_WIDTH:
                 widths[longest] -= 1
         return widths
 

@@ -53,7 +53,7 @@ async def _step_through(operation: Operation[T], waiter: Waiter, lingering: Ling
 
 
 def _state(ticket: Ticket) -> object:
-    return ticket.reply or ticket.fate or ticket.verdict
+    return ticket.reply or ticket.outcome or ticket.status
 
 
 def _has_news(session: Session, ticket: Ticket, before: object) -> bool:

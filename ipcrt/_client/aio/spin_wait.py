@@ -8,7 +8,7 @@ from types import coroutine
 from ipcrt._glue import Session
 
 _LOOKS_A_TURN = 3
-_MOST_SKIPS = 64
+_MAX_SKIPS = 64
 
 
 class Lingering:
@@ -34,4 +34,4 @@ class Lingering:
                     return
                 session.give_way()
             yield  # as asyncio.sleep(0) does
-        self._skips, self._penalty = self._penalty, min(self._penalty * 2 + 1, _MOST_SKIPS)
+        self._skips, self._penalty = self._penalty, min(self._penalty * 2 + 1, _MAX_SKIPS)

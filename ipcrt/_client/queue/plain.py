@@ -20,7 +20,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 _LARGEST_SIZE = 2**31 - 1
-_MOST_BYTES_FOR_CLEARING, _MOST_BYTES_FOR_REUSE = 1024, 32_768
+_MAX_BYTES_FOR_CLEARING, _MAX_BYTES_FOR_REUSE = 1024, 32_768
 _NOT_REACHED = Closed, NoRuntime, NoSuchQueue  # Nothing was put or got.
 _idle_picklers: list[Pickler] = []  # Making one costs more than a small `put`.
 
@@ -102,8 +102,8 @@ class Queue(Generic[T]):
                 raise
             raise queue.Full from None
         finally:
-            if len(pieces) == 1 and (size := len(pieces.pop())) < _MOST_BYTES_FOR_REUSE:
-                if size < _MOST_BYTES_FOR_CLEARING:
+            if len(pieces) == 1 and (size := len(pieces.pop())) < _MAX_BYTES_FOR_REUSE:
+                if size < _MAX_BYTES_FOR_CLEARING:
                     pickler.clear_memo()
                 else:  # The memo may have grown, and would stay slow to clear.
                     pickler.memo = {}

@@ -43,7 +43,7 @@ class Process:
         if home not in self._apps:
             # Not `connect`, which would close it at exit while the queues are still in use.
             app = App(lifeline := new_lifeline(None, home, 0, {}))
-            lifeline.verdict_grace = FOREVER  # `put` has no way to say that it does not know.
+            lifeline.status_grace = FOREVER  # `put` has no way to say that it does not know.
             run(lifeline.open(app))
             Finalize(None, self._leave, exitpriority=_AFTER_ALL_ELSE)
             if self._apps.setdefault(home, app) is not app:  # A thread or a handler was quicker.

@@ -64,7 +64,7 @@ class App:
         lib.ipcrt_client_announce(self.core)
 
     def close_routes_and_feeds(self) -> None:
-        lib.ipcrt_settle(self.core)  # What it sent before it went still counts.
+        lib.ipcrt_drain(self.core)  # What it sent before it went still counts.
         for route in list(self.routes.values()):
             route.close()
         for feed in list(self.feeds.values()):

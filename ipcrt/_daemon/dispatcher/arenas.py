@@ -22,8 +22,8 @@ _MIB = 1 << 20
 _LARGEST = lib.IPCRT_MAX_BODY + _MIB
 _IDLE_SECONDS = 5.0
 _DRAIN_SECONDS = 0.5
-_MOST_SWEPT = 256
-_OWN_BYTES, _MOST_OWN = 64 * _MIB, 16
+_MAX_SWEPT = 256
+_OWN_BYTES, _MAX_OWN = 64 * _MIB, 16
 
 
 class Arena:
@@ -49,7 +49,7 @@ class Arenas:
         self._shown: dict[App, set[Arena]] = {}
         self._own: dict[int, Arena] = {}
         self._own_account = Account(os.geteuid())
-        self._own_account.memory.limit = _MOST_OWN * _OWN_BYTES
+        self._own_account.memory.limit = _MAX_OWN * _OWN_BYTES
 
     def open(self, asked: Asked, request: control.OpenArena) -> None:
         app: App = asked.peer.app
@@ -170,7 +170,7 @@ class Arenas:
 
     def _close_drained(self) -> None:
         """What has been read must not count against the next sender."""
-        for arena in list(itertools.islice(self._draining, _MOST_SWEPT)):
+        for arena in list(itertools.islice(self._draining, _MAX_SWEPT)):
             if not arena.live_bytes:
                 self._close(arena)
 

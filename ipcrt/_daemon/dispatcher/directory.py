@@ -19,7 +19,7 @@ from ipcrt._daemon.links.protocol.routing import Router
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Denied, NoSuchQueue
 
-_MOST_DEFAULTS = 100_000
+_MAX_DEFAULTS = 100_000
 _TRUST_SECONDS = 2.0  # in an answer that a remote queue is not persistent
 
 
@@ -129,7 +129,7 @@ class Directory:
             self._trusted_until[to] = time.monotonic() + _TRUST_SECONDS
         if self._defaults.get(to) == persistent:
             return
-        if len(self._defaults) >= _MOST_DEFAULTS:
+        if len(self._defaults) >= _MAX_DEFAULTS:
             self._defaults.clear()
         self._defaults[to] = persistent
         self._close_outdated_routes(to.partition("@")[2])

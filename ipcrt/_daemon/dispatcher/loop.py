@@ -31,7 +31,7 @@ class Loop:
         self.epoll = select.epoll()
         self.on_notice: dict[int, Callable[[Any], None]] = {}
         self.on_stirred: dict[int, Callable[[], None]] = {}  # by the number of a watched queue
-        self.on_notice[lib.IPCRT_STIRRED] = self._stirred
+        self.on_notice[lib.IPCRT_QUEUE_CHANGED] = self._stirred
         self._watchers: dict[int, Callable[[], None]] = {}
         self._timers: list[tuple[int, int, Timer]] = []
         self._order = itertools.count()

@@ -9,7 +9,7 @@ from ipcrt._daemon.dispatcher.directory import Directory
 from ipcrt._daemon.dispatcher.loop import Loop
 from ipcrt._daemon.dispatcher.peer import Asked
 from ipcrt._daemon.dispatcher.queues import Queue, Queues, filled_in
-from ipcrt._daemon.dispatcher.standing import MOST_QUEUES, Standing
+from ipcrt._daemon.dispatcher.standing import MAX_QUEUES, Standing
 from ipcrt._daemon.dispatcher.storage import Storage
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
@@ -52,8 +52,8 @@ class Management:
             self._storage.write([], asked.answer)
             return
         self._check_rights(app, name, request.settings)
-        if self._queues.standing_count >= MOST_QUEUES:
-            raise Full(f"a system has at most {MOST_QUEUES:,} standing queues; delete some")
+        if self._queues.standing_count >= MAX_QUEUES:
+            raise Full(f"a system has at most {MAX_QUEUES:,} standing queues; delete some")
         queue = self._queues.create(name, "standing", request.settings)
         self._standing.change(queue, request.settings, asked.answer)
 
@@ -96,9 +96,9 @@ class Management:
 
     def purge(self, asked: Asked, request: control.Purge) -> None:
         queue = self._managed(asked.peer.app, request.queue, redefining=False)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         count = lib.ipcrt_queue_purge(queue.core)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         if queue.kind == "own":
             asked.answer(count)
         else:
@@ -108,7 +108,7 @@ class Management:
         app: App = asked.peer.app
         steps = self._directory.steps_for(app, request.queue)
         self._directory.check_visible(app, steps)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         queue = self._queues.find(self._directory.local_name(steps))
         if queue.kind == "replicated":
             raise not_on_a_broker("info", queue.name)

@@ -132,7 +132,7 @@ class Payloads:
         queue = self._directory.source(asked.peer.app, request.queue)
         if queue.kind == "replicated":
             raise not_on_a_broker("browse", queue.name)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         messages, last = _find_page(queue.core, request)
         heads = [
             (ffi.buffer(message.offer)[:], origin_bytes(message.origin)) for message in messages

@@ -25,8 +25,8 @@ from ipcrt.errors import Full
 log = logging.getLogger("ipcrt.dispatcher")
 
 _SO_PEERGROUPS, _SO_PEERPIDFD = 59, 77
-_MOST_OPEN = 20_000  # requests without an answer, and likewise replies and notices not yet sent
-_MOST_COPIES = 4
+_MAX_OPEN = 20_000  # requests without an answer, and likewise replies and notices not yet sent
+_MAX_COPIES = 4
 _REQUESTS_A_TURN = 16
 _LONGEST_PAUSE = 0.25
 _requests: Any = Union[tuple(control.Request.__subclasses__())]  # noqa: UP007
@@ -102,7 +102,7 @@ class Peer:
 
     @property
     def _listening(self) -> bool:
-        busy = self._outbox or self._discarding or self._copies >= _MOST_COPIES
+        busy = self._outbox or self._discarding or self._copies >= _MAX_COPIES
         return not self.closed and not busy
 
     def _watch(self) -> None:
@@ -164,10 +164,10 @@ class Peer:
         except (msgspec.MsgspecError, ValueError, RecursionError):
             self.expel("a malformed request")
         else:
-            if self.open_requests < _MOST_OPEN or isinstance(request, control.Goodbye):
+            if self.open_requests < _MAX_OPEN or isinstance(request, control.Goodbye):
                 self._on_request(Asked(self, number, fds), request)
             else:
-                self.send(number, Full(f"an app has at most {_MOST_OPEN:,} calls open at once"), [])
+                self.send(number, Full(f"an app has at most {_MAX_OPEN:,} calls open at once"), [])
 
     def send(self, number: int, result: Any, fds: list[int]) -> None:
         if self.closed:
@@ -176,7 +176,7 @@ class Peer:
         self._outbox.append((self._encode(number, result, fds), fds))
         if len(self._outbox) == 1:
             self._flush()
-        elif len(self._outbox) > _MOST_OPEN:
+        elif len(self._outbox) > _MAX_OPEN:
             self._loop.call_soon(
                 lambda: self.expel("too many requests whose replies it left unread")
             )

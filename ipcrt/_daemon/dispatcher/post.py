@@ -30,7 +30,7 @@ class RemoteAnswer(Struct, array_like=True):
     """What became of a message from another system, on its way back there."""
 
     id: MessageId
-    fate: Annotated[int, Meta(ge=lib.IPCRT_CONFIRMED, le=lib.IPCRT_CORRUPT)]
+    outcome: Annotated[int, Meta(ge=lib.IPCRT_CONFIRMED, le=lib.IPCRT_CORRUPT)]
     relay: str
 
 
@@ -55,11 +55,11 @@ class Post:
         system = self._directory.system
         steps = self._directory.steps(to) if isinstance(to, str) else to
         try:
-            queue, fate = self._directory.destination(None, steps, type), 0
+            queue, outcome = self._directory.destination(None, steps, type), 0
         except Error:
-            queue, fate = self._queues.dead, lib.IPCRT_NO_SUCH_QUEUE
+            queue, outcome = self._queues.dead, lib.IPCRT_NO_SUCH_QUEUE
         if lib.ipcrt_queue_overrun(queue.core):
-            queue, fate = self._queues.dead, lib.IPCRT_EVICTED
+            queue, outcome = self._queues.dead, lib.IPCRT_EVICTED
         origin = intern(
             self._directory.addressed(
                 Origin(self._id_prefix, f"{sender}@{system}", type, "", path=system),
@@ -68,32 +68,34 @@ class Post:
             )
         )
         parts = body, control.encode(headers) if headers else b"", correlation_id.encode()
-        durable = bool(queue.settings.persistent and not fate if persistent is None else persistent)
+        durable = bool(
+            queue.settings.persistent and not outcome if persistent is None else persistent
+        )
         kept = lib.IPCRT_PROVISIONAL if type == "ipcrt.arrived" else lib.IPCRT_DURABLE
         durability = kept if durable else lib.IPCRT_VOLATILE
         serial, sizes = next(self._serials), map(len, parts)
-        lib.ipcrt_inject(queue.core, origin, serial, b"".join(parts), *sizes, durability, fate)
+        lib.ipcrt_inject(queue.core, origin, serial, b"".join(parts), *sizes, durability, outcome)
         lib.ipcrt_origin_release(origin)
 
-    def answer(self, to: str, id: str, fate: int, arrived: bool, persistent: bool) -> None:
+    def answer(self, to: str, id: str, outcome: int, arrived: bool, persistent: bool) -> None:
         """Tell a `confirm_to` queue what became of a message."""
-        if fate != lib.IPCRT_CONFIRMED:
-            self.send(to, "ipcrt.failed", b"", {"reason": REASONS[fate]}, id, persistent)
+        if outcome != lib.IPCRT_CONFIRMED:
+            self.send(to, "ipcrt.failed", b"", {"reason": REASONS[outcome]}, id, persistent)
         else:
             self.send(
                 to, "ipcrt.arrived" if arrived else "ipcrt.consumed", b"", None, id, persistent
             )
 
     def _answer(self, notice: Any) -> None:
-        origin, fate = _take_origin(notice), notice.code
+        origin, outcome = _take_origin(notice), notice.code
         id = message_id(origin.id_prefix, notice.subject)
         persistent = bool(notice.flags & lib.IPCRT_PERSISTENT)
         if origin.confirm_to.startswith(f"{names.RECEIPTS_QUEUE}@"):
-            body = control.encode(RemoteAnswer(id, fate, origin.relay))
+            body = control.encode(RemoteAnswer(id, outcome, origin.relay))
             self.send(origin.confirm_to, "ipcrt.answer", body, persistent=persistent)
         elif origin.confirm_to:  # The flag that asks for an answer comes from the sender's lane.
             arrived = bool(notice.flags & lib.IPCRT_CONFIRM_ARRIVED)
-            self.answer(origin.confirm_to, id, fate, arrived, persistent)
+            self.answer(origin.confirm_to, id, outcome, arrived, persistent)
 
     def _damaged(self, notice: Any) -> None:
         origin = _take_origin(notice)

@@ -10,7 +10,7 @@ from ipcrt._daemon.dispatcher.post import Post
 from ipcrt._protocol import control
 from ipcrt.errors import Denied, Full
 
-MOST_WATCHES = 256
+MAX_WATCHES = 256
 
 
 class Presence:
@@ -20,8 +20,8 @@ class Presence:
 
     def watch(self, asked: Asked, request: control.Watch) -> None:
         patterns = self._watches.setdefault(asked.peer.app, set())
-        if len(patterns) >= MOST_WATCHES and request.pattern not in patterns:
-            raise Full(f"an app watches at most {MOST_WATCHES} patterns")
+        if len(patterns) >= MAX_WATCHES and request.pattern not in patterns:
+            raise Full(f"an app watches at most {MAX_WATCHES} patterns")
         patterns.add(names.check_watch_pattern(request.pattern))
         asked.answer()
 

@@ -14,7 +14,7 @@ from ipcrt._protocol.settings import DeadSettings, Limit, QueueSettings
 from ipcrt.errors import NoSuchQueue
 
 _UNLIMITED = 2**63
-_MOST_WAITERS_SHOWN = 10_000
+_MAX_WAITERS_SHOWN = 10_000
 # The runtime's plumbing, which reports leave out.
 _HIDDEN = "inbound", "outlet", "receipts", "replies", "late"
 _DEFAULTS = {
@@ -127,11 +127,11 @@ class Queue:
         """Once this returns, all that their senders were told is sent is in the queue."""
         for route in list(self.routes):
             route.close()
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
 
     def info(self) -> QueueInfo:
         counters = self.counters
-        found = ffi.new("struct ipcrt_waiter[]", min(counters.waiting, _MOST_WAITERS_SHOWN))
+        found = ffi.new("struct ipcrt_waiter[]", min(counters.waiting, _MAX_WAITERS_SHOWN))
         waiters = found[0 : lib.ipcrt_queue_waiters(self.core, found, len(found))]
         return QueueInfo(
             name=self.name,
@@ -194,14 +194,14 @@ class Queues:
         )
         lib.ipcrt_dead_letters_limit(*most)
 
-    def delete(self, queue: Queue, fate: int, drop_publications: bool = False) -> None:
+    def delete(self, queue: Queue, outcome: int, drop_publications: bool = False) -> None:
         for listener in self.on_deleted:
             listener(queue)
         for opened in (*queue.routes, *queue.feeds):
             opened.close()
         if drop_publications:
             lib.ipcrt_queue_drop_publications(queue.core)
-        lib.ipcrt_queue_delete(queue.core, fate)
+        lib.ipcrt_queue_delete(queue.core, outcome)
         queue.deleted = True
         del self.by_name[queue.name]
         self.standing_count -= queue.kind == "standing"

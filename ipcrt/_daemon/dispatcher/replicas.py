@@ -35,7 +35,7 @@ class Replicas:
         self._system, self._queues = system, queues
         self._storage, self._standing = storage, standing
         self._awaiting_hunger: dict[int, list[Asked]] = {}  # by the number of the queue
-        loop.on_notice[lib.IPCRT_HUNGRY] = self._hungry
+        loop.on_notice[lib.IPCRT_READER_WAITING] = self._hungry
 
     def check_config(self, config: Config) -> None:
         for name in config.replicated():
@@ -107,10 +107,10 @@ class Replicas:
             return queue
         raise Denied("only the gateway of a replicated queue may ask that")
 
-    def await_hunger(self, asked: Asked, _: control.AwaitHunger) -> None:
+    def await_reader(self, asked: Asked, _: control.AwaitReader) -> None:
         queue = self._queue_of(asked)
         self._awaiting_hunger.setdefault(queue.number, []).append(asked)
-        lib.ipcrt_queue_watch_for_hunger(queue.core)
+        lib.ipcrt_queue_watch_for_reader(queue.core)
 
     def _hungry(self, notice: Any) -> None:
         for asked in self._awaiting_hunger.pop(notice.subject, ()):
@@ -118,7 +118,7 @@ class Replicas:
 
     def untaken(self, asked: Asked, request: control.Untaken) -> None:
         core = self._queue_of(asked).core
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         count = lib.ipcrt_queue_recall(core) if request.recall else lib.ipcrt_queue_stored(core, 0)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         asked.answer(count)

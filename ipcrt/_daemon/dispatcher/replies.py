@@ -8,8 +8,8 @@ the system that the request reached, which lets the reply out from there.
 from ipcrt._base.names import REPLY_PREFIX
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.notary import SIGNATURE_DIGITS, Notary
 from ipcrt._daemon.dispatcher.queues import Queue, Queues
+from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
 from ipcrt._protocol.settings import QueueSettings
 from ipcrt.errors import Denied
 
@@ -19,8 +19,8 @@ _ASKER_END = _SECRET_END + SIGNATURE_DIGITS
 
 
 class Replies:
-    def __init__(self, system: str, loop: Loop, queues: Queues, notary: Notary) -> None:
-        self._system, self._queues, self._notary = system, queues, notary
+    def __init__(self, system: str, loop: Loop, queues: Queues, signer: Signer) -> None:
+        self._system, self._queues, self._signer = system, queues, signer
         loop.on_stirred[queues.late.number] = self._discard_late
         lib.ipcrt_queue_watch(queues.late.core)
 
@@ -36,26 +36,26 @@ class Replies:
 
     def address_for(self, id_prefix: int, to: str) -> str:
         """For the requests of one connection to one address."""
-        name = _queue_name(id_prefix) + self._notary.sign("asked", id_prefix, to)
-        return self.countersigned(name + self._notary.sign("in", name), self._system)
+        name = _queue_name(id_prefix) + self._signer.sign("asked", id_prefix, to)
+        return self.countersigned(name + self._signer.sign("in", name), self._system)
 
     def countersigned(self, address: str, askers_system: str) -> str:
         name = address.partition("@")[0][:_ASKER_END]
-        return f"{name}{self._notary.sign('out', name, askers_system)}@{askers_system}"
+        return f"{name}{self._signer.sign('out', name, askers_system)}@{askers_system}"
 
     def check_invited(self, name: str, system: str) -> None:
-        if not self._notary.signed(name[_ASKER_END:], "out", name[:_ASKER_END], system):
+        if not self._signer.signed(name[_ASKER_END:], "out", name[:_ASKER_END], system):
             raise _uninvited()
 
     def destination(self, name: str) -> Queue:
         """The asker's queue of replies, or if it has gone, the one that counts them."""
-        if not self._notary.signed(name[_SECRET_END:_ASKER_END], "in", name[:_SECRET_END]):
+        if not self._signer.signed(name[_SECRET_END:_ASKER_END], "in", name[:_SECRET_END]):
             raise _uninvited()
         return self._queues.by_name.get(name[:_QUEUE_END], self._queues.late)
 
     def _discard_late(self) -> None:
         lib.ipcrt_queue_purge(self._queues.late.core)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         lib.ipcrt_queue_watch(self._queues.late.core)
 
 

@@ -27,7 +27,7 @@ from ipcrt._protocol.counters import (
     segment_name,
 )
 
-_MOST_SHARED_SLOTS = 1 << 18
+_MAX_SHARED_SLOTS = 1 << 18
 
 
 class Slot:
@@ -54,12 +54,12 @@ class Segment:
         with suppress(posix_ipc.Error, OSError):
             self._unlink()
             fd = posix_ipc.SharedMemory(self._name, posix_ipc.O_CREX, 0o600).fd
-            os.ftruncate(fd, _MOST_SHARED_SLOTS * SLOT_BYTES)
+            os.ftruncate(fd, _MAX_SHARED_SLOTS * SLOT_BYTES)
             self._shared, self._fd = memoryview(mmap.mmap(fd, 0)), fd
         self._header = self._memory(0)
 
     def _memory(self, index: int) -> memoryview:
-        if self._fd is not None and index < _MOST_SHARED_SLOTS:
+        if self._fd is not None and index < _MAX_SHARED_SLOTS:
             with suppress(OSError):  # Touching a page that has no room behind it would be fatal.
                 os.posix_fallocate(self._fd, index * SLOT_BYTES, SLOT_BYTES)
                 return self._shared[index * SLOT_BYTES : (index + 1) * SLOT_BYTES]

@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 log = logging.getLogger("ipcrt.dispatcher")
 
 _HELLO_SECONDS = 30.0
-_MOST_STRANGERS = 512  # connections of one user that have not said hello
+_MAX_STRANGERS = 512  # connections of one user that have not said hello
 _NAME_WAIT_SECONDS = 0.25  # A holder that was just killed may take a moment to go.
 _SPARE_MEMORY = 1 << 20  # Newcomers are turned away first, so that the others can go on.
 _APP_DESCRIPTORS = 2  # besides its control socket: the bell and the pidfd
@@ -49,7 +49,7 @@ class Sessions:
         self._spare_fds = [os.open(os.devnull, os.O_RDONLY)]
         listener.setblocking(False)
         system.loop.watch(listener.fileno(), self._accept)
-        system.loop.on_notice[lib.IPCRT_CLIENT_BROKE] = self._broke
+        system.loop.on_notice[lib.IPCRT_PROTOCOL_ERROR] = self._broke
 
     def stop_accepting(self) -> None:
         self._system.loop.unwatch(self._listener.fileno())
@@ -73,7 +73,7 @@ class Sessions:
         self._system.quotas.descriptors += 1
         strangers = self._strangers.setdefault(peer.uid, set())
         strangers.add(peer)
-        if len(strangers) > _MOST_STRANGERS:
+        if len(strangers) > _MAX_STRANGERS:
             peer.end(orderly=True)  # A client takes this for a restart, and tries again.
             return
         self._system.loop.call_later(_HELLO_SECONDS, lambda: self._end_if_stranger(peer))
@@ -199,7 +199,7 @@ class Sessions:
         lib.ipcrt_client_close(app.core, orderly)
         if not system.stopping:
             system.presence.left(app, orderly)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         descriptors.hang_up(peer.uid, app.bell)
         system.segment.free(app.slot)
         app.account.connections -= 1

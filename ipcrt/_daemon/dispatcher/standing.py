@@ -20,7 +20,7 @@ from ipcrt.errors import ConfigError, Conflict, Full
 
 log = logging.getLogger("ipcrt.dispatcher")
 
-MOST_QUEUES = 20_000
+MAX_QUEUES = 20_000
 
 
 class Standing:
@@ -42,8 +42,8 @@ class Standing:
                 raise ConfigError(
                     f"[queue.{name}]: an app is connected under that name; close it first"
                 )
-        if len(config.queue) > MOST_QUEUES:
-            raise ConfigError(f"a system has at most {MOST_QUEUES:,} standing queues")
+        if len(config.queue) > MAX_QUEUES:
+            raise ConfigError(f"a system has at most {MAX_QUEUES:,} standing queues")
         for alias in config.alias:  # The file was checked under the host's name, not the system's.
             config.resolve(alias, self._directory.system)
         try:
@@ -67,7 +67,7 @@ class Standing:
 
     def apply_config(self, config: Config) -> None:
         self._queues.limit_dead_letters(config.dead)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         for name, asked in config.queue.items():
             if asked.broker is not None:
                 continue
@@ -86,7 +86,7 @@ class Standing:
         return link.queue if link else QueueSettings()
 
     def _make_transmission_queue(self, system: str) -> Queue:
-        if len(self._queues.by_name) - self._queues.standing_count >= 2 * MOST_QUEUES:
+        if len(self._queues.by_name) - self._queues.standing_count >= 2 * MAX_QUEUES:
             raise Full(f"there are too many queues for one more, to {system!r}")
         asked = self._transmission_settings(system)
         queue = self._queues.create(names.TRANSMISSION_PREFIX + system, "transmission", asked)
@@ -127,7 +127,7 @@ class Standing:
         if before[1] != queue.limit_texts:
             for app in {route.app for route in queue.routes}:
                 app.peer.notify(control.LimitsChanged(queue.number, queue.limit_texts))
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         if queue.kind == "own":
             if then:
                 then(None)

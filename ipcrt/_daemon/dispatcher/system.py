@@ -18,10 +18,9 @@ from ipcrt._daemon.common import logs
 from ipcrt._daemon.dispatcher import configuration
 from ipcrt._daemon.dispatcher.arenas import Arenas
 from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.links import Links
+from ipcrt._daemon.dispatcher.links.manager import Links
 from ipcrt._daemon.dispatcher.loop import Loop, Timer
 from ipcrt._daemon.dispatcher.management import Management
-from ipcrt._daemon.dispatcher.notary import Notary
 from ipcrt._daemon.dispatcher.payloads import Payloads
 from ipcrt._daemon.dispatcher.peer import Asked
 from ipcrt._daemon.dispatcher.post import Post
@@ -32,6 +31,7 @@ from ipcrt._daemon.dispatcher.replicas import Replicas
 from ipcrt._daemon.dispatcher.replies import Replies
 from ipcrt._daemon.dispatcher.segment import Segment
 from ipcrt._daemon.dispatcher.sessions import Sessions
+from ipcrt._daemon.dispatcher.signer import Signer
 from ipcrt._daemon.dispatcher.standing import Standing
 from ipcrt._daemon.dispatcher.storage import Storage
 from ipcrt._daemon.dispatcher.temporary import Temporary
@@ -67,8 +67,8 @@ class System:
         except Error:
             self.segment.withdraw()
             raise
-        self.notary = Notary(self.storage, link_state)
-        replies = Replies(self.name, loop, self.queues, self.notary)
+        self.signer = Signer(self.storage, link_state)
+        replies = Replies(self.name, loop, self.queues, self.signer)
         self.directory = directory = Directory(self.name, config, self.queues, replies)
         self.post = Post(loop, directory, self.queues)
         self.triggers = Triggers(loop, home, self.post)
@@ -154,7 +154,7 @@ class System:
             control.Retry: management.retry,
             control.Subscribe: self.topics.subscribe,
             control.Unsubscribe: self.topics.unsubscribe,
-            control.AwaitHunger: self.replicas.await_hunger,
+            control.AwaitReader: self.replicas.await_reader,
             control.Untaken: self.replicas.untaken,
             control.Watch: self.presence.watch,
         }
@@ -175,7 +175,7 @@ class System:
             asked.peer.expel("a request before its hello")
             return
         if app:
-            lib.ipcrt_settle(app.core)  # What it published before asking comes first.
+            lib.ipcrt_drain(app.core)  # What it published before asking comes first.
         self.serve(asked, lambda: handler(asked, request))
 
     def serve(self, asked: Asked, action: Callable[[], None]) -> None:
@@ -194,7 +194,7 @@ class System:
             asked.answer(Error(f"the dispatcher failed at this request ({error!r}); see its log"))
 
     def _counters_for(self, asked: Asked, _: Any) -> None:
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         self.links.show()
         asked.answer(self.segment.snapshot())
 
@@ -226,7 +226,7 @@ class System:
         self.standing.apply_links(config)
         self.links.show()
         configuration.announce()
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         log.info("reloaded %s", self.home.config_path)
 
     def _review(self, app: Any) -> None:
@@ -268,7 +268,7 @@ class System:
         self.triggers.stop()
         for app in self.sessions.apps.values():
             app.close_routes_and_feeds()
-        self._finish_commits()  # So that every send under way gets its verdict.
+        self._finish_commits()  # So that every send under way gets its status.
         for app in list(self.sessions.apps.values()):
             app.peer.end(orderly=True)
         self._finish_commits()

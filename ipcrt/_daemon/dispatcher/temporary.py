@@ -62,7 +62,7 @@ class Temporary:
 
     def finish_task(self, asked: Asked, request: control.FinishTask) -> None:
         queue = self._find(asked, request.queue)
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         own = next((feed.core for feed in queue.feeds if feed.app is asked.peer.app), ffi.NULL)
         finished = lib.ipcrt_task_finish(queue.core, own)
         for feed in queue.feeds:
@@ -75,7 +75,7 @@ class Temporary:
         self._review_joins(queue.number)
 
     def _review_joins(self, number: int) -> None:
-        lib.ipcrt_settle(ffi.NULL)  # A task may be waiting in a lane.
+        lib.ipcrt_drain(ffi.NULL)  # A task may be waiting in a lane.
         joining = self._joining.get(number)
         if joining and lib.ipcrt_tasks_join(joining[0][0].core):
             for _, asked in self._joining.pop(number):
@@ -83,7 +83,7 @@ class Temporary:
 
     def write_off_tasks(self, app: App) -> None:
         """The app has died, so nobody should wait for it to finish what it took."""
-        lib.ipcrt_settle(app.core)
+        lib.ipcrt_drain(app.core)
         for feed in app.feeds.values():
             if feed.queue.kind == "temporary":
                 lib.ipcrt_tasks_write_off(feed.core)

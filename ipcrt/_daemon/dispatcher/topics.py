@@ -17,7 +17,7 @@ from ipcrt.errors import Conflict, Denied, Full, NoSuchQueue
 
 log = logging.getLogger("ipcrt.dispatcher")
 
-MOST_PATTERNS = 10_000
+MAX_PATTERNS = 10_000
 
 
 class Topics:
@@ -94,8 +94,8 @@ class Topics:
             queue.settings.check_can_subscribe()
             for pattern in patterns:
                 self._directory.policy.check_subscribe(app.who, pattern)
-        if len(queue.topics) + len(set(patterns) - queue.topics) > MOST_PATTERNS:
-            raise Full(f"an app has at most {MOST_PATTERNS:,} subscriptions; use patterns")
+        if len(queue.topics) + len(set(patterns) - queue.topics) > MAX_PATTERNS:
+            raise Full(f"an app has at most {MAX_PATTERNS:,} subscriptions; use patterns")
         self._add(queue, patterns, app.who)
         asked.answer()
 

@@ -51,7 +51,7 @@ class Traffic:
             reply_prefix="" if publishing else reply_prefix(legs[0].origin.reply_to),
             replicated=not publishing and legs[0].queue.kind == "outgoing",
         )
-        lib.ipcrt_settle(app.core)  # Its first credit is there when it hears.
+        lib.ipcrt_drain(app.core)  # Its first credit is there when it hears.
         asked.answer(opened)
 
     def _attempt(self, app: App, request: control.OpenRoute) -> Origin:

@@ -18,7 +18,7 @@ from ipcrt.errors import Conflict
 log = logging.getLogger("ipcrt.triggers")
 
 _FIRST_BACK_OFF, _LONGEST_BACK_OFF = 0.25, 60.0
-_MOST_NOTIFIED_AT_ONCE = 1000
+_MAX_NOTIFIED_AT_ONCE = 1000
 
 
 def check_no_cycle(
@@ -81,7 +81,7 @@ class _Watch:
             self._start()
 
     def _notify(self, to: str) -> None:
-        for _ in range(count := min(self._owed, _MOST_NOTIFIED_AT_ONCE)):
+        for _ in range(count := min(self._owed, _MAX_NOTIFIED_AT_ONCE)):
             self._owner.post.send(to, "ipcrt.trigger", self._queue.name.encode())
             self.notified = True
         self._owed -= count
@@ -101,7 +101,7 @@ class _Watch:
         self.running -= 1
         if self.dropped:
             return
-        lib.ipcrt_settle(ffi.NULL)
+        lib.ipcrt_drain(ffi.NULL)
         if failure:
             self._back_off(failure)
         elif self._queue.counters.taken == taken_before and self._stored() and not self._owed:

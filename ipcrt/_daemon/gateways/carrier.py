@@ -50,9 +50,9 @@ class _Outcome:
 
     def wake(self) -> None:
         ticket = self._ticket
-        if ticket.waiter and (ticket.fate or ticket.verdict > lib.IPCRT_PLACED):
+        if ticket.waiter and (ticket.outcome or ticket.status > lib.IPCRT_PLACED):
             ticket.waiter = None
-            self._on_settled(ticket.fate not in (0, lib.IPCRT_DELETED))
+            self._on_settled(ticket.outcome not in (0, lib.IPCRT_DELETED))
 
 
 class Carrier:
@@ -85,7 +85,7 @@ class Carrier:
             return []
 
     def bury_too_large(self, message: Message) -> None:
-        message._settle(lib.IPCRT_BURY, b"")
+        message._settle(lib.IPCRT_DEAD_LETTER, b"")
 
     async def deliver(self, foreign: Foreign, on_settled: Callable[[bool], None]) -> None:
         """`on_settled` is told whether it is finished with, or else must go back to the broker.
@@ -115,7 +115,7 @@ class Carrier:
 
     async def hunger(self) -> None:
         """Return once a consumer is waiting, with nothing there for it."""
-        await self._run(self._line.call(control.AwaitHunger()))
+        await self._run(self._line.call(control.AwaitReader()))
 
     async def waiting(self) -> int:
         """How many of those delivered no consumer holds."""

@@ -10,7 +10,7 @@ from ipcrt.errors import StoreError
 
 BALLAST_BYTES = 4 << 20
 _CHECK_EVERY = 256 << 10  # bytes written; the ballast covers the slack
-_LEAST_RECLAIMED = 2 << 20
+_MIN_RECLAIMED = 2 << 20
 _RECLAIM_STEP = 16 << 20
 
 
@@ -77,7 +77,7 @@ class Space:
     def reclaim(self, pressed: bool) -> bool:
         """Shrink the file by a step if that is worth moving pages for. True if there is more."""
         free = self._bytes("freelist_count")
-        worthwhile = max(_LEAST_RECLAIMED, self._bytes("page_count") * 3 // 4)
+        worthwhile = max(_MIN_RECLAIMED, self._bytes("page_count") * 3 // 4)
         least = 1 if pressed or self._shrinking else worthwhile
         self._shrinking = False
         if free < least:

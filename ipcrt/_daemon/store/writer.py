@@ -65,17 +65,17 @@ class Writer:
 
     def _run(self) -> None:
         while lib.ipcrt_batch_await():
-            verdict = self._commit()
-            if verdict != lib.IPCRT_DONE:
+            status = self._commit()
+            if status != lib.IPCRT_DONE:
                 self.space.drop_ballast()
                 if not lib.ipcrt_batch_adds_messages():
                     lib.ipcrt_batch_rewind()
-                    verdict = self._commit()
+                    status = self._commit()
             self._provisional.clear()
             while self._chores:
                 with suppress(sqlite3.Error, OSError, StoreError):  # Each is tried again later.
                     self._chores.pop()()
-            lib.ipcrt_batch_finish(verdict)
+            lib.ipcrt_batch_finish(status)
             self.commits.checkpoint_if_due()
 
     def _commit(self) -> int:

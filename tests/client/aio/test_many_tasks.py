@@ -81,7 +81,7 @@ async def test_receipts_are_woken_by_their_own_news(connect, wakes):
 async def test_blocked_senders_keep_their_order(connect, wakes):
     """There are more of them than the dispatcher will hold."""
     reader, writer = await connect(size=10), await connect()
-    bodies = [str(number).encode() for number in range(lib.IPCRT_MAX_PARCELS // 2 + 1000)]
+    bodies = [str(number).encode() for number in range(lib.IPCRT_MAX_PENDING_SENDS // 2 + 1000)]
     await writer.send(reader.name, bodies[0])  # opens the route
     tasks = await started(writer, (writer.send(reader.name, body) for body in bodies[1:]))
     with pytest.raises(ipcrt.Timeout, match="nothing was sent"):
@@ -137,4 +137,4 @@ async def test_a_busy_stream_lets_other_tasks_run(connect, call):
 async def test_receipts_that_nobody_waits_for_do_not_pile_up(connect):
     app = await connect(size="unlimited")
     receipts = [await app.send(app.name, b"", confirm="arrived") for _ in range(50_000)]
-    assert receipts[0]._ticket.fate == lib.IPCRT_CONFIRMED
+    assert receipts[0]._ticket.outcome == lib.IPCRT_CONFIRMED

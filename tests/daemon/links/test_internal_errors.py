@@ -43,8 +43,8 @@ FAULTS = [
     ("ipcrt._daemon.links.protocol.outflow:Outflow.next_body", "after"),
     ("ipcrt._daemon.links.protocol.outflow:Outflow.hear", "before"),
     ("ipcrt._daemon.links.protocol.inflow:Inflow.ack", "after"),
-    ("ipcrt._daemon.dispatcher.intake:Intake._decide", "after"),
-    ("ipcrt._daemon.dispatcher.spools:CoreSpool.pack", "after"),
+    ("ipcrt._daemon.dispatcher.links.intake:Intake._decide", "after"),
+    ("ipcrt._daemon.dispatcher.links.spools:CoreSpool.pack", "after"),
 ]
 
 

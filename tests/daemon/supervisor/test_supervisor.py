@@ -105,9 +105,9 @@ def test_systemd_accepts_the_unit_file(tmp_path):
     text = (CHECKOUT / "systemd" / "ipcrt.service").read_text()
     unit = tmp_path / "ipcrt.service"
     unit.write_text(text.replace("/opt/ipcrt", sys.prefix))  # It looks for the programs.
-    verdict = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
-    assert verdict.returncode == 0, verdict.stderr
-    assert unit.name not in verdict.stderr  # A key that it does not know is only a warning.
+    status = subprocess.run(["systemd-analyze", "verify", unit], capture_output=True, text=True)
+    assert status.returncode == 0, status.stderr
+    assert unit.name not in status.stderr  # A key that it does not know is only a warning.
 
 
 def test_home_too_deep_for_a_socket_address_works_under_any_umask(start_system, tmp_path):

@@ -37,7 +37,7 @@ class Client(aio.App):
         self._lifeline.login, self._lifeline.reconnects = login, False
         self._lifeline.acks = True  # What never reaches the client becomes a dead letter.
         self._starter: Any = _Starter()
-        self._for_verdicts = Lingering(_QUICK_COMMIT_SECONDS)
+        self._for_statuses = Lingering(_QUICK_COMMIT_SECONDS)
         self.send_waits = asyncio.Event()
 
     async def open(self) -> None:
@@ -65,7 +65,7 @@ class Client(aio.App):
                 sending.send(self._lifeline, draft, self._line, placed_will_do=True)
             )
             self.send_waits.clear()
-        return None if ticket and ticket.verdict == lib.IPCRT_DONE else ticket
+        return None if ticket and ticket.status == lib.IPCRT_DONE else ticket
 
     async def start_flush(self) -> Ticket:
         """The ticket is answered when all earlier acks have taken effect."""
@@ -73,10 +73,10 @@ class Client(aio.App):
         return ticket
 
     async def confirm(self, ticket: Ticket) -> None:
-        if not ticket.verdict:
-            waiting = sending.await_verdict(self._lifeline, self._line, ticket, FOREVER)
-            await drive(waiting, self._for_verdicts)
-        if ticket.verdict == lib.IPCRT_DONE:
+        if not ticket.status:
+            waiting = sending.await_status(self._lifeline, self._line, ticket, FOREVER)
+            await drive(waiting, self._for_statuses)
+        if ticket.status == lib.IPCRT_DONE:
             return
         if ticket.route:
             raise sending.refusal(ticket, ticket.route, None)

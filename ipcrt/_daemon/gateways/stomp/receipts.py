@@ -8,7 +8,7 @@ from ipcrt._daemon.gateways.stomp.wire import Wire
 from ipcrt._glue import Ticket
 from ipcrt.errors import Error
 
-MOST_OWED = 4096
+MAX_OWED = 4096
 
 
 class Receipts:
@@ -27,7 +27,7 @@ class Receipts:
 
     @property
     def congested(self) -> bool:
-        return len(self._owed) + self._wire.frames_waiting >= MOST_OWED
+        return len(self._owed) + self._wire.frames_waiting >= MAX_OWED
 
     async def catch_up(self) -> None:
         if self._owed:

@@ -26,9 +26,9 @@ from ipcrt.errors import Error, Full
 DEFAULT_WINDOW = 256
 MAX_WINDOW = 4096
 MAX_SUBSCRIPTIONS = 256
-MOST_UNCLAIMED = 256
+MAX_UNCLAIMED = 256
 _BATCH = 128
-_MOST_BACKLOG_BYTES = 256 << 10
+_MAX_BACKLOG_BYTES = 256 << 10
 _ACK_MODES = "auto", "client", "client-individual"
 
 Spawn = Callable[[Coroutine[Any, Any, None]], "asyncio.Task[None]"]
@@ -127,7 +127,7 @@ class Feeder:
             if not self._taken:
                 self._taken += await client.recv_many(self._queue, max=room)
                 room = self._room()
-            while self._taken and room > 0 and wire.backlog < _MOST_BACKLOG_BYTES:
+            while self._taken and room > 0 and wire.backlog < _MAX_BACKLOG_BYTES:
                 self._hand_out(self._taken.popleft())
                 room = self._room() if isolation.pause else room - 1
 
@@ -151,7 +151,7 @@ class Feeder:
     def _set_aside(self, message: Message) -> None:
         if message.topic is None:  # Otherwise its subscription has ended.
             self._unclaimed.append(message)
-        if len(self._unclaimed) > MOST_UNCLAIMED:
+        if len(self._unclaimed) > MAX_UNCLAIMED:
             raise Full(f"messages keep coming to {message.to!r}; subscribe to that name too")
 
 

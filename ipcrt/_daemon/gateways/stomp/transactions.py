@@ -9,9 +9,9 @@ from ipcrt._daemon.gateways.stomp.subscriptions import Subscription, Subscriptio
 from ipcrt._glue import Message
 from ipcrt.errors import Full, TooLarge
 
-MOST_OPEN = 16
-MOST_STEPS = 10_000  # in all that are open, as is the next
-MOST_BYTES = 64 << 20
+MAX_OPEN = 16
+MAX_STEPS = 10_000  # in all that are open, as is the next
+MAX_BYTES = 64 << 20
 
 
 class _Open:
@@ -30,8 +30,8 @@ class Transactions:
     def begin(self, frame: Frame) -> None:
         if (name := frame.identifier("transaction")) in self._open:
             raise ProtocolError(f"the transaction {name!r} has already begun")
-        if len(self._open) >= MOST_OPEN:
-            raise Full(f"a connection has at most {MOST_OPEN} open transactions")
+        if len(self._open) >= MAX_OPEN:
+            raise Full(f"a connection has at most {MAX_OPEN} open transactions")
         self._open[name] = _Open(self._client)
 
     def send(self, frame: Frame) -> None:
@@ -87,7 +87,7 @@ class Transactions:
     def _charge(self, transaction: _Open, steps: int, size: int) -> None:
         transaction.steps += steps
         transaction.bytes += size
-        if sum(each.steps for each in self._open.values()) > MOST_STEPS:
-            raise TooLarge(f"open transactions hold at most {MOST_STEPS:,} sends and acks")
-        if sum(each.bytes for each in self._open.values()) > MOST_BYTES:
-            raise TooLarge(f"open transactions hold at most {MOST_BYTES >> 20} MiB")
+        if sum(each.steps for each in self._open.values()) > MAX_STEPS:
+            raise TooLarge(f"open transactions hold at most {MAX_STEPS:,} sends and acks")
+        if sum(each.bytes for each in self._open.values()) > MAX_BYTES:
+            raise TooLarge(f"open transactions hold at most {MAX_BYTES >> 20} MiB")

@@ -86,12 +86,12 @@ class Lanes(Endpoint):
                 yield from sending.publish(self.line, draft)
             if not (ticket := draft.ticket):
                 return
-            verdict = yield from self.line.verdict(ticket)
-            if verdict == sending.DONE:
+            status = yield from self.line.status(ticket)
+            if status == sending.DONE:
                 return
-            if verdict == lib.IPCRT_ROUTE_CLOSED:
+            if status == lib.IPCRT_ROUTE_CLOSED:
                 self.line.outlets.forget(ticket.route)
-            elif verdict != lib.IPCRT_AGAIN:
+            elif status != lib.IPCRT_AGAIN:
                 raise sending.refusal(ticket, ticket.route, None)
             draft.ticket = None
 

@@ -5,11 +5,11 @@ from typing import TypeVar
 K = TypeVar("K")
 V = TypeVar("V")
 
-MOST_SYSTEMS = 4096
+MAX_SYSTEMS = 4096
 
 
 def remember(table: dict[K, V], key: K, value: V) -> None:
     """The oldest key makes way when the table is full."""
     table[key] = value
-    if len(table) > MOST_SYSTEMS:
+    if len(table) > MAX_SYSTEMS:
         del table[next(iter(table))]

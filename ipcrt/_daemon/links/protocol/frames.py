@@ -15,9 +15,9 @@ Number = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 Name = Annotated[str, Meta(min_length=1, max_length=lib.IPCRT_MAX_NAME)]
 Address = Annotated[str, Meta(min_length=3, max_length=2 * lib.IPCRT_MAX_NAME + 1)]
 Path = Annotated[list[Name], Meta(min_length=1, max_length=HOP_LIMIT + 1)]
-Fate = Annotated[int, Meta(ge=lib.IPCRT_EXPIRED, le=lib.IPCRT_CORRUPT)]
+Outcome = Annotated[int, Meta(ge=lib.IPCRT_EXPIRED, le=lib.IPCRT_CORRUPT)]
 EncodedOrigin = Annotated[bytes, Meta(max_length=lib.IPCRT_MAX_ORIGIN)]
-Refused = tuple[Number, Number, Fate]  # the first and last number of a run of messages, and why
+Refused = tuple[Number, Number, Outcome]  # the first and last number of a run of messages, and why
 
 
 class BadFrame(Exception):
@@ -128,15 +128,15 @@ encode = msgspec.msgpack.Encoder().encode
 _decode = msgspec.msgpack.Decoder(Frame).decode
 _NOTHING = memoryview(b"")
 _EMPTY_BIN_BYTES, _BIN_32 = 2, b"\xc6"
-_LEAST_TAIL = 4096
+_MIN_TAIL = 4096
 
 
 def encode_parts(frame: Frame) -> tuple[bytes, bytes | memoryview]:
     """A head and a tail, so that a large payload, which ends its frame, is not copied here."""
     body = frame.body
-    if type(body) is Data and len(tail := body.records) >= _LEAST_TAIL:
+    if type(body) is Data and len(tail := body.records) >= _MIN_TAIL:
         body = structs.replace(body, records=_NOTHING)
-    elif type(body) is Segment and len(tail := body.data) >= _LEAST_TAIL:
+    elif type(body) is Segment and len(tail := body.data) >= _MIN_TAIL:
         body = structs.replace(body, data=_NOTHING)
     else:
         return encode(frame), b""

@@ -111,7 +111,7 @@ class Host(Protocol):
     def save(self, key: str, value: bytes | None, then: Callable[[bool], None]) -> None:
         """Calls back once this and all earlier changes are on disk. None saves only those."""
 
-    def give_up(self, system: str, fate: int, older_than: float) -> None:
+    def give_up(self, system: str, outcome: int, older_than: float) -> None:
         """Dead-letter what waits for the system, is that old, and is not in doubt."""
 
     def set_reachable(self, system: str, reachable: bool, then: Callable[[], None]) -> None:

@@ -15,9 +15,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("ipcrt.links")
 
-MOST_BUFFERED = 256 << 20  # over all streams; past it, each keeps only its first batch
-MOST_IN_FIRST_BATCHES = 4 << 30
-_MOST_REFUSALS = 2048  # that the origin has not confirmed; past it, the stream waits
+MAX_BUFFERED = 256 << 20  # over all streams; past it, each keeps only its first batch
+MAX_IN_FIRST_BATCHES = 4 << 30
+_MAX_REFUSALS = 2048  # that the origin has not confirmed; past it, the stream waits
 
 
 class Inflow:
@@ -51,9 +51,9 @@ class Inflow:
 
     def _may_buffer(self, size: int, first: bool) -> bool:
         if first:
-            return self._node.buffered + size <= MOST_IN_FIRST_BATCHES
+            return self._node.buffered + size <= MAX_IN_FIRST_BATCHES
         own = self._buffered - (last.cost if (last := self._incomplete()) else 0)
-        return self._node.buffered + size <= MOST_BUFFERED and own <= 2 * WINDOW_BYTES
+        return self._node.buffered + size <= MAX_BUFFERED and own <= 2 * WINDOW_BYTES
 
     def _keep(self, arrival: Arrival, size: int, first: bool) -> bool:
         size += FRAME_COST
@@ -152,7 +152,7 @@ class Inflow:
     def _admit_first(self) -> bool:
         arrival = self._batches[0]
         if arrival.data.last > self.mark.through:
-            if len(self.mark.refused) > _MOST_REFUSALS:
+            if len(self.mark.refused) > _MAX_REFUSALS:
                 return False
             if not arrival.data.origins:
                 first, last = max(arrival.data.first, self.mark.through + 1), arrival.data.last

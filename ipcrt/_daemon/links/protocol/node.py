@@ -28,7 +28,7 @@ from ipcrt._daemon.links.protocol.transit import Transit
 TICK_SECONDS = 0.1
 ACK_DELAY = 0.002  # when nobody is waiting for it
 RETIRE_AFTER = 30.0  # seconds of silence on a stream; also the least life of a generation
-MOST_INFLOWS = 200_000
+MAX_INFLOWS = 200_000
 _PROBE_LIFE = 60.0
 _BUFFER_LIFE = 3600.0
 _ASKING = Data, Segment, Poll
@@ -235,7 +235,7 @@ class Node:
 
     def _inflow(self, source: str, stream: Stream) -> Inflow | None:
         inflow = self._inflows.get((source, stream))
-        if not inflow and len(self._inflows) < MOST_INFLOWS:
+        if not inflow and len(self._inflows) < MAX_INFLOWS:
             inflow = self._inflows[source, stream] = Inflow(
                 self, Mark(source, stream, 0, []), False
             )

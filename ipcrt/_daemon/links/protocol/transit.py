@@ -5,7 +5,7 @@ import logging
 from collections import Counter
 from typing import TYPE_CHECKING, Literal
 
-from ipcrt._daemon.links.protocol.bounded import MOST_SYSTEMS, remember
+from ipcrt._daemon.links.protocol.bounded import MAX_SYSTEMS, remember
 from ipcrt._daemon.links.protocol.frames import (
     HOP_LIMIT,
     Data,
@@ -68,7 +68,7 @@ class Transit:
         if len(usable) < 2:
             return usable[0] if usable else None
         bounced = self._bounced.get((frame.path[0], frame.target), {})
-        if frame.target in node.channels or len(node.channels) < MOST_SYSTEMS:
+        if frame.target in node.channels or len(node.channels) < MAX_SYSTEMS:
             proven = node.keep_path(frame.target)
             if proven in usable and bounced.get(proven) != "no_route":
                 return proven
@@ -92,7 +92,7 @@ class Transit:
             refusal.reason = "down"
 
     def _is_stopped(self, frame: Frame) -> bool:
-        """Segments name no type, so they follow the fate of the frame that began their message."""
+        """Segments name no type, so they follow the outcome of the frame that began their message."""
         body, source = frame.body, frame.path[0]
         if isinstance(body, Data) and self._stopped.get((source, body.stream)) == body.last:
             del self._stopped[source, body.stream]

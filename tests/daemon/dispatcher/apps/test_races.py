@@ -17,7 +17,7 @@ def change_the_rules(system, number):
 
 def test_no_send_is_lost_in_an_arena_that_was_just_retired(system):
     sender, receiver = system.connect(), system.connect("receiver")
-    # On one core, a verdict is often there before its sender first looks.
+    # On one core, a status is often there before its sender first looks.
     cores = os.sched_getaffinity(0)
     system.dispatcher.cpu_affinity([min(cores)])
     os.sched_setaffinity(0, [min(cores)])

@@ -5,7 +5,7 @@ import pytest
 import ipcrt
 from support import wait_until
 
-MOST_OVER_SIZE = 100_000
+MAX_OVER_SIZE = 100_000
 
 
 def notifying(queue):
@@ -31,7 +31,7 @@ def test_triggers_that_would_notify_each_other_for_ever_are_refused(system):
 def test_answers_that_nobody_reads_become_dead_letters(system):
     app = system.connect("asker", size=10)
     app.declare("sink", persistent=False, size=1, when_full="drop_oldest")
-    app.send_many("sink", [b""] * (MOST_OVER_SIZE + 15), confirm_to="asker")
+    app.send_many("sink", [b""] * (MAX_OVER_SIZE + 15), confirm_to="asker")
     wait_until(lambda: app.info("ipcrt.dead").depth == 5)
-    assert app.info().depth == MOST_OVER_SIZE + 10
+    assert app.info().depth == MAX_OVER_SIZE + 10
     assert {letter.dead.reason for letter in app.browse("ipcrt.dead")} == {"evicted"}

@@ -343,7 +343,7 @@ def test_oldest_of_too_many_unanswered_requests_fails(asker, worker):
 
 
 @pytest.mark.parametrize("step", range(4))
-def test_another_thread_may_hear_a_requests_fate_while_it_gives_up(asker, worker, step):
+def test_another_thread_may_hear_a_requests_outcome_while_it_gives_up(asker, worker, step):
     steps = None
 
     def act_as_the_other_thread(frame, event, argument):
@@ -352,7 +352,7 @@ def test_another_thread_may_hear_a_requests_fate_while_it_gives_up(asker, worker
             steps = itertools.count()
         elif event == "line" and steps and next(steps) == step:
             worker.close()
-            wait_until(lambda: asker.flush() or not asker._lifeline.line.tickets, "the fate")
+            wait_until(lambda: asker.flush() or not asker._lifeline.line.tickets, "the outcome")
         return act_as_the_other_thread if frame.f_code is requesting.request.__code__ else None
 
     sys.settrace(act_as_the_other_thread)

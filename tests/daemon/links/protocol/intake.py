@@ -7,7 +7,7 @@ from ipcrt._daemon.links.protocol.host import Admitted, Progress
 from ipcrt._daemon.links.protocol.records import walk
 
 SIZES = {"roomy": 10**6, "tight": 2}  # No other queue exists.
-MOST_RUNS = 2
+MAX_RUNS = 2
 
 
 class Intake:
@@ -96,11 +96,11 @@ def _ended(admitted, progress):
 
 def _refuse(admitted, message, queue):
     runs = admitted.refused
-    fate = lib.IPCRT_DENIED if queue in SIZES else lib.IPCRT_NO_SUCH_QUEUE
-    if runs and runs[-1][1:] == (admitted.through, fate):
-        runs[-1] = runs[-1][0], message.number, fate
-    elif len(runs) < MOST_RUNS:
-        runs.append((message.number, message.number, fate))
+    outcome = lib.IPCRT_DENIED if queue in SIZES else lib.IPCRT_NO_SUCH_QUEUE
+    if runs and runs[-1][1:] == (admitted.through, outcome):
+        runs[-1] = runs[-1][0], message.number, outcome
+    elif len(runs) < MAX_RUNS:
+        runs.append((message.number, message.number, outcome))
     else:
         return False
     admitted.durable |= message.persistent

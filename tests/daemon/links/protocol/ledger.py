@@ -26,8 +26,8 @@ class Ledger:
             assert self._latest.get(message.key, 0) < message.number, f"reordered: {message}"
             self._latest[message.key] = message.number
 
-    def bury(self, message, fate):
-        self._note(message, REASONS[fate])
+    def bury(self, message, outcome):
+        self._note(message, REASONS[outcome])
         rules, waited = self.world.rules_used, self.world.now - message.sent_at
         patience = PATIENCE[message.source]
         deserved = {
@@ -37,7 +37,7 @@ class Ledger:
             or ("narrow" in rules and message.type == "secret"),
             lib.IPCRT_UNREACHABLE: patience.isdigit() and waited >= int(patience) - 1e-6,
         }
-        assert deserved[fate], f"{message} did not deserve {REASONS[fate]}"
+        assert deserved[outcome], f"{message} did not deserve {REASONS[outcome]}"
 
     def check_nothing_is_lost(self):
         lost = [one for one in self.messages.values() if not one.outcomes and not one.excused]

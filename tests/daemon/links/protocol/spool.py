@@ -101,8 +101,8 @@ class Spool:
             if not entry.held or number > through or entry.message.epoch != epoch:
                 break
             durable |= entry.message.persistent
-            fates = (fate for first, last, fate in refused if first <= number <= last)
-            self.remove(entry, next(fates, None))
+            outcomes = (outcome for first, last, outcome in refused if first <= number <= last)
+            self.remove(entry, next(outcomes, None))
         return durable
 
     def bounce(self, first, last, forbidden):
@@ -118,15 +118,15 @@ class Spool:
                 buried = True
         return buried
 
-    def remove(self, entry, fate):
-        """With a fate it becomes a dead letter, in the same step."""
+    def remove(self, entry, outcome):
+        """With an outcome it becomes a dead letter, in the same step."""
         system, message = self.system, entry.message
         del self.entries[message.number]
 
         def apply():
             stored = system.disk.outbound.pop(message.number, None)
-            if fate and (stored or not message.persistent):
-                system.world.ledger.bury(message, fate)
+            if outcome and (stored or not message.persistent):
+                system.world.ledger.bury(message, outcome)
 
         system.journal.write(apply) if message.persistent else apply()
 

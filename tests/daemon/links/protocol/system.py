@@ -99,12 +99,12 @@ class System:
         state = {} if value is None else {key: value}
         self.journal.write(lambda: self.disk.state.update(state), then)
 
-    def give_up(self, system, fate, older_than):
+    def give_up(self, system, outcome, older_than):
         newest = self.world.now - older_than
         for spool in self.spools.values():
             for entry in list(spool.entries.values()) if spool.target == system else ():
                 if not entry.deliveries and entry.message.sent_at <= newest:
-                    spool.remove(entry, fate)
+                    spool.remove(entry, outcome)
 
     def set_reachable(self, system, reachable, then):
         through = EVERYTHING if reachable else len(self.world.ledger.messages)

@@ -124,7 +124,7 @@ def test_batches_that_wait_count_for_their_origins():
     for number in range(1, 1000):
         data = msgspec.structs.replace(batch(world, number), origins=[bytes(4000)] * 16)
         node.receive("a", frames.encode(Frame("b", ["a"], None, data)), world.now)
-    assert WINDOW_BYTES < node.buffered < 3 * WINDOW_BYTES < inflow.MOST_BUFFERED
+    assert WINDOW_BYTES < node.buffered < 3 * WINDOW_BYTES < inflow.MAX_BUFFERED
 
 
 @pytest.mark.parametrize("size", [0, 4095, 4096, 65535, 65536, 256 << 10])
@@ -156,8 +156,8 @@ def test_a_batch_found_malformed_later_raises_nothing():
 
 
 def test_invented_systems_cost_bounded_memory(monkeypatch):
-    monkeypatch.setattr(bounded, "MOST_SYSTEMS", 50)
-    monkeypatch.setattr("ipcrt._daemon.links.protocol.transit.MOST_SYSTEMS", 50)
+    monkeypatch.setattr(bounded, "MAX_SYSTEMS", 50)
+    monkeypatch.setattr("ipcrt._daemon.links.protocol.transit.MAX_SYSTEMS", 50)
     world = idle_world()
     node, config = world.systems["b"].node, network.configuration("b", "open")
     routes = {"x*": ["a"], "y*": ["c", "d"]}

@@ -22,8 +22,8 @@ def play(seed):
     with pytest.MonkeyPatch.context() as patch:
         if seed % 3 == 0:  # So that this little traffic meets the limits.
             patch.setattr(outflow, "WINDOW_BYTES", 5000)
-            patch.setattr(inflow, "MOST_BUFFERED", 6000)
-            patch.setattr(inflow, "_MOST_REFUSALS", 2)
+            patch.setattr(inflow, "MAX_BUFFERED", 6000)
+            patch.setattr(inflow, "_MAX_REFUSALS", 2)
         try:
             world = World(seed, verbose=bool(REPLAY))
             world.play()
@@ -40,9 +40,9 @@ def test_nothing_is_lost_doubled_or_reordered_and_every_backlog_drains(share):
 
 def test_the_seeds_reach_every_kind_of_trouble():
     seen = sum(map(play, range(60)), Counter())
-    fates = {"arrived", "denied", "no_such_queue", "no_route", "unreachable"}
+    outcomes = {"arrived", "denied", "no_such_queue", "no_route", "unreachable"}
     trouble = {"restart", "failed commit", "full pool", "large", "path of 3", "mark retired"}
-    assert fates | trouble <= set(seen)
+    assert outcomes | trouble <= set(seen)
 
 
 def test_a_seed_replays_exactly(capsys):

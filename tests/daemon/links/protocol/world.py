@@ -16,7 +16,7 @@ from .system import System
 
 NAMES = "abcd"
 DRAIN_SECONDS = 60
-MOST_EVENTS = 300_000
+MAX_EVENTS = 300_000
 
 
 class World:
@@ -47,7 +47,7 @@ class World:
         end = self.now + seconds
         while self._events and self._events[0][0] <= end:
             self.now, order, action = heapq.heappop(self._events)
-            assert order < MOST_EVENTS, "it spins"
+            assert order < MAX_EVENTS, "it spins"
             action()
         self.now = end
 

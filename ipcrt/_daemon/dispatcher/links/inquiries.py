@@ -19,9 +19,9 @@ from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.app import origin_bytes
 from ipcrt._daemon.dispatcher.directory import Directory
 from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.notary import SIGNATURE_DIGITS, Notary
 from ipcrt._daemon.dispatcher.post import MessageId, Post
 from ipcrt._daemon.dispatcher.queues import Queues
+from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
 from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT
 from ipcrt._protocol import control
@@ -51,25 +51,28 @@ class Inquiries:
         directory: Directory,
         queues: Queues,
         post: Post,
-        notary: Notary,
+        signer: Signer,
         reach: Callable[[str], Reach],
     ) -> None:
         self._loop, self._directory, self._post = loop, directory, post
-        self._notary, self._reach = notary, reach
+        self._signer, self._reach = signer, reach
         self._round_is_due = False
         for queue in queues.by_name.values():
             lib.ipcrt_queue_follow_restored(queue.core)
 
     def start(self) -> None:
         """Call it after traffic. The rounds go on for as long as an answer is awaited."""
-        if not self._round_is_due and lib.ipcrt_errands_abroad():
+        if not self._round_is_due and lib.ipcrt_any_awaited_answers():
             self._round_is_due = True
             self._loop.call_later(_ROUND_SECONDS, self._ask_round)
 
     def _ask_round(self) -> None:
         self._round_is_due = False
-        errands, by_origin = ffi.new("struct ipcrt_errand[]", _IDS_A_ROUND), defaultdict(list)
-        for errand in errands[0 : lib.ipcrt_errands_next(errands, _IDS_A_ROUND)]:
+        errands, by_origin = (
+            ffi.new("struct ipcrt_awaited_answer[]", _IDS_A_ROUND),
+            defaultdict(list),
+        )
+        for errand in errands[0 : lib.ipcrt_awaited_answers_next(errands, _IDS_A_ROUND)]:
             by_origin[errand.origin].append(ffi.string(errand.id).decode())
         by_address: dict[str, list[str]] = defaultdict(list)
         for interned, ids in by_origin.items():
@@ -89,10 +92,10 @@ class Inquiries:
     def _report(self, missing: _Search) -> None:
         if not missing.back:
             for id in missing.ids:
-                lib.ipcrt_errand_missing(id.encode())
+                lib.ipcrt_awaited_answer_missing(id.encode())
             return
         asker = missing.back.pop()
-        if self._notary.signed(asker[:SIGNATURE_DIGITS], _INQUIRY, asker[SIGNATURE_DIGITS:]):
+        if self._signer.signed(asker[:SIGNATURE_DIGITS], _INQUIRY, asker[SIGNATURE_DIGITS:]):
             self._send(asker[SIGNATURE_DIGITS:], _MISSING, missing)
 
     def _send(self, system: str, type: str, search: _Search) -> None:
@@ -115,4 +118,4 @@ class Inquiries:
         ids = [id for id in search.ids if not lib.ipcrt_owes_answer(id.encode())]
         if ids and search.to.partition("@")[2] == self._directory.system:
             to = "@".join(self._directory.steps(search.to)[-1])
-            self._ask(_Search(to, ids, [*search.back, self._notary.sign(_INQUIRY, asker) + asker]))
+            self._ask(_Search(to, ids, [*search.back, self._signer.sign(_INQUIRY, asker) + asker]))

@@ -13,13 +13,13 @@ from ipcrt._base import names
 from ipcrt._base.names import LINK_PREFIX, TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.app import App
-from ipcrt._daemon.dispatcher.inquiries import Inquiries
-from ipcrt._daemon.dispatcher.link_host import DOUBT_KEY, MARK_KEY, LinkHost
+from ipcrt._daemon.dispatcher.links.host import DOUBT_KEY, MARK_KEY, LinkHost
+from ipcrt._daemon.dispatcher.links.inquiries import Inquiries
+from ipcrt._daemon.dispatcher.links.receipts import Receipts, pop
+from ipcrt._daemon.dispatcher.links.spools import CoreSpool, Spools
 from ipcrt._daemon.dispatcher.loop import Timer
 from ipcrt._daemon.dispatcher.peer import Asked
 from ipcrt._daemon.dispatcher.queues import Queue
-from ipcrt._daemon.dispatcher.receipts import Receipts, pop
-from ipcrt._daemon.dispatcher.spools import CoreSpool, Spools
 from ipcrt._daemon.links.protocol import lineage
 from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import BadFrame, Refusal
@@ -57,10 +57,10 @@ class Links:
             self._failed,
         )
         self._receipts = Receipts(
-            directory, system.post, system.notary, system.sessions.by_id_prefix.get
+            directory, system.post, system.signer, system.sessions.by_id_prefix.get
         )
         self._inquiries = Inquiries(
-            self._loop, directory, system.queues, system.post, system.notary, self._reach
+            self._loop, directory, system.queues, system.post, system.signer, self._reach
         )
         self._spools = Spools(
             self._loop, system.storage.reader, self._receipts.for_the_wire, self._loaded
@@ -71,7 +71,7 @@ class Links:
         self._timer: tuple[float, Timer] | None = None
         self._show_is_due = False
         self._loop.on_notice[lib.IPCRT_SPOOLED] = self._spooled
-        self._loop.on_notice[lib.IPCRT_COURIER] = self._courier
+        self._loop.on_notice[lib.IPCRT_INTAKE_STATUS] = self._courier
         self._loop.on_notice[lib.IPCRT_ROOM] = lambda _: self._pump(time.monotonic())
         for queue, read in (
             (directory.inbound, self._read_frames),
@@ -200,7 +200,7 @@ class Links:
         self._pump(now)
 
     def _courier(self, notice: Any) -> None:
-        self._run(lambda: self._host.intake.hear_verdict(notice.subject, notice.code))
+        self._run(lambda: self._host.intake.hear_status(notice.subject, notice.code))
 
     def _read_frames(self) -> None:
         queue, now = self._system.directory.inbound.core, time.monotonic()

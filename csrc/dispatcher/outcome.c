@@ -8,10 +8,10 @@ static bool entry_is_request(const struct entry *entry) {
     return UNLIKELY(entry->flags & IPCRT_CONFIRM_CONSUMED) && entry->flow->origin->asks;
 }
 
-static void entry_confirm(struct entry *entry, unsigned fate) {
+static void entry_confirm(struct entry *entry, unsigned outcome) {
     uint64_t serial = entry->flow->queue->settings.replicated ? entry->ticket : entry->serial;
-    if (fate != IPCRT_CONFIRMED || !entry_is_request(entry))
-        origin_confirm(entry->flow->origin, serial, entry->flags, fate);
+    if (outcome != IPCRT_CONFIRMED || !entry_is_request(entry))
+        origin_confirm(entry->flow->origin, serial, entry->flags, outcome);
     entry->flags &= ~(CONFIRMS | IPCRT_CONFIRM_BY_MESSAGE);
 }
 
@@ -23,14 +23,14 @@ static void entry_set_at_risk(struct entry *entry, int change) {
         STORE(sender->lanes->at_risk, sender->at_risk += (uint64_t)change);
 }
 
-/* Ends the sender's interest in it. A fate of 0 means that the send itself has failed. */
-void entry_settle(struct entry *entry, unsigned fate) {
-    if (UNLIKELY(entry->flags & CONFIRMS) && fate)
-        entry_confirm(entry, fate);
+/* Ends the sender's interest in it. An outcome of 0 means that the send itself has failed. */
+void entry_settle(struct entry *entry, unsigned outcome) {
+    if (UNLIKELY(entry->flags & CONFIRMS) && outcome)
+        entry_confirm(entry, outcome);
     if (entry->flags & AT_RISK)
         entry_set_at_risk(entry, -1);
     if (UNLIKELY(entry->flags & FOLLOWED))
-        entry_unfollow(entry, fate);
+        entry_unfollow(entry, outcome);
 }
 
 /* Gives it its place. Unless it is STORING, the caller goes on to entry_arrive. */
@@ -42,7 +42,7 @@ void entry_admit(struct entry *entry) {
         entry->expires_ns = core.now_ns + queue->settings.ttl_ns;
     entry->order = core.next_order++;
     pool_insert(entry);
-    if (!(entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS)) && !entry->fate &&
+    if (!(entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS)) && !entry->outcome &&
         !queue->settings.replicated)
         entry_set_at_risk(entry, 1);
     if (UNLIKELY(entry->flags & IPCRT_CONFIRM_CONSUMED))
@@ -57,7 +57,7 @@ void entry_admit(struct entry *entry) {
 
 void entry_arrive(struct entry *entry) {
     struct queue *queue = entry->flow->queue;
-    if (!entry->fate)
+    if (!entry->outcome)
         TRACE(entry, IPCRT_TRACE_QUEUED, 0, NULL);
     queue->counters->arrived++;
     queue->arrivals_at[entry->priority]++;
@@ -75,17 +75,17 @@ void entry_keep_in_memory(struct entry *entry) {
         return;
     if (entry->pack)
         pack_forget(entry);
-    if (entry->fate)
+    if (entry->outcome)
         dead_letters_count(entry, -1);
     entry->flags &= ~IPCRT_PERSISTENT;
-    if (entry->fate)
+    if (entry->outcome)
         dead_letters_count(entry, 1);
     else
         entry_set_at_risk(entry, 1);
 }
 
-void entry_discard(struct entry *entry, unsigned fate) {
-    entry_settle(entry, fate);
+void entry_discard(struct entry *entry, unsigned outcome) {
+    entry_settle(entry, outcome);
     pool_remove(entry);
     if (UNLIKELY(entry->pack))
         pack_forget(entry);
@@ -125,7 +125,7 @@ static uint64_t back_off_ns(const struct entry *entry) {
     uint64_t first_ns = entry->flow->queue->settings.retry_delay_ns;
     if (first_ns >= LONGEST_BACK_OFF_NS)
         return first_ns;
-    return LESSER(first_ns << LESSER(entry->deliveries - 1, 26), LONGEST_BACK_OFF_NS);
+    return MIN(first_ns << MIN(entry->deliveries - 1, 26), LONGEST_BACK_OFF_NS);
 }
 
 /* It keeps its place, and is not offered before then. */
@@ -182,31 +182,31 @@ void entry_move(struct entry *entry, struct queue *queue, struct origin *origin)
         entry_arrive(entry);
 }
 
-COLD void entry_bury(struct entry *entry, unsigned fate) {
+COLD void entry_bury(struct entry *entry, unsigned outcome) {
     bool replicated = entry->flow->queue->settings.replicated;
-    TRACE(entry, IPCRT_TRACE_DEAD, fate, NULL);
+    TRACE(entry, IPCRT_TRACE_DEAD, outcome, NULL);
     entry->flow->queue->counters->dead_lettered++;
     if (replicated) { /* the broker may let go only once the letter is on disk */
-        journal_receipt(entry->flow->origin->client, entry->ticket, fate);
+        journal_receipt(entry->flow->origin->client, entry->ticket, outcome);
         entry->flags = (entry->flags & ~CONFIRMS) | IPCRT_PERSISTENT;
         journal_put(entry);
     }
-    entry_settle(entry, fate);
+    entry_settle(entry, outcome);
     pool_remove(entry);
     if (replicated) {
         entry->correlation = 0;
         entry_set_shape(entry, entry->shape);
     }
     entry->flags &= ~(SYNCHRONOUS | DISPOSABLE);
-    entry->flags |= fate == IPCRT_EXPIRED ? DISPOSABLE : 0;
-    entry->fate = fate & 15;
+    entry->flags |= outcome == IPCRT_EXPIRED ? DISPOSABLE : 0;
+    entry->outcome = outcome & 15;
     entry->expires_ns = core.wall_ns;
     entry_move(entry, core.dead, entry->flow->origin);
 }
 
-void entry_throw_away(struct entry *entry, unsigned fate) {
-    TRACE(entry, IPCRT_TRACE_DROPPED, fate, NULL);
-    entry_discard(entry, fate);
+void entry_throw_away(struct entry *entry, unsigned outcome) {
+    TRACE(entry, IPCRT_TRACE_DROPPED, outcome, NULL);
+    entry_discard(entry, outcome);
 }
 
 void entry_drop(struct entry *entry) {

@@ -92,7 +92,7 @@ class CoreSpool:
     def settle(self, epoch: int, through: int, refused: list[Refused]) -> bool:
         runs = sorted(refused) or ffi.NULL
         return bool(
-            lib.ipcrt_spool_settle(self._core, self._priority, epoch, through, runs, len(refused))
+            lib.ipcrt_spool_ack(self._core, self._priority, epoch, through, runs, len(refused))
         )
 
     def bounce(self, first: int, last: int, forbidden: list[str]) -> bool:
@@ -123,7 +123,7 @@ class Spools:
         self.open: dict[tuple[Any, int], CoreSpool] = {}
 
     def next_stirred(self) -> CoreSpool | None:
-        if not (core := lib.ipcrt_spool_next_stirred(_priority)):
+        if not (core := lib.ipcrt_spool_next_dirty(_priority)):
             return None
         key = core, _priority[0]
         if key not in self.open:

@@ -21,7 +21,7 @@ from ipcrt.errors import Denied, Error, NoSuchQueue, not_on_a_broker
 
 log = logging.getLogger("ipcrt.links")
 
-_MOST_DECISIONS = 8192
+_MAX_DECISIONS = 8192
 _PROGRESS = {
     lib.IPCRT_INTAKE_DONE: Progress.DONE,
     lib.IPCRT_INTAKE_MORE: Progress.MORE,
@@ -32,8 +32,8 @@ _REFUSED = {lib.IPCRT_REJECTED: lib.IPCRT_EVICTED, lib.IPCRT_NEVER_FITS: lib.IPC
 
 
 class _Refuse(Exception):
-    def __init__(self, fate: int) -> None:
-        self.fate = fate
+    def __init__(self, outcome: int) -> None:
+        self.outcome = outcome
 
 
 class Intake:
@@ -62,7 +62,7 @@ class Intake:
             if isinstance(error, Denied):
                 log.warning("refused a message from %r: %s", origin.sender, error)
             self._directory.tracers.refused(origin, error)
-            raise _Refuse(_fate_of(error)) from None
+            raise _Refuse(_outcome_of(error)) from None
         if decision:
             lib.ipcrt_origin_release(decision[1])
         self._decisions[key] = queue, intern(origin)
@@ -100,10 +100,10 @@ class Intake:
         return queue, arrived
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, verdict: Callable[[Admitted], None]
+        self, arrival: Arrival, through: int, saving: bool, status: Callable[[Admitted], None]
     ) -> Admitted:
         data, intake, queue = arrival.data, arrival.state, None
-        if len(self._decisions) > _MOST_DECISIONS:
+        if len(self._decisions) > _MAX_DECISIONS:
             self.forget_decisions()
         if intake is None:
             intake = arrival.state = ffi.new("struct ipcrt_intake *")
@@ -113,9 +113,9 @@ class Intake:
         for index, encoded in enumerate(data.origins):
             try:
                 queue, intake.origins[index] = self._decide(encoded, data.stream, arrival.path)
-                intake.fates[index] = 0
+                intake.outcomes[index] = 0
             except _Refuse as refusal:
-                intake.fates[index] = refusal.fate
+                intake.outcomes[index] = refusal.outcome
         persistent = self._directory.persists_by_default(queue, data.stream.to) if queue else None
         if intake.persistent != bool(persistent):
             intake.at, intake.persistent = 0, bool(persistent)
@@ -135,28 +135,28 @@ class Intake:
         if result == lib.IPCRT_INTAKE_MALFORMED:
             raise BadFrame("malformed messages")
         count = intake.refused_count
-        refused = [(r.first, r.last, r.fate) for r in intake.refused[0:count]] if count else []
+        refused = [(r.first, r.last, r.outcome) for r in intake.refused[0:count]] if count else []
         admitted = Admitted(intake.through, refused, intake.durable, _PROGRESS[result], persistent)
         if result == lib.IPCRT_INTAKE_IN_LINE:
-            self._in_line[ticket := intake.ticket] = intake.in_line, verdict
+            self._in_line[ticket := intake.ticket] = intake.in_line, status
             admitted.leave_line = lambda: lib.ipcrt_intake_leave_line(ticket)
         return admitted
 
-    def hear_verdict(self, ticket: int, code: int) -> None:
+    def hear_status(self, ticket: int, code: int) -> None:
         """A second one, for the commit, is ignored: the mark's own save tells of that."""
         if ticket not in self._in_line:
             return
-        number, verdict = self._in_line.pop(ticket)
+        number, status = self._in_line.pop(ticket)
         if code in (lib.IPCRT_DONE, lib.IPCRT_PLACED):
-            verdict(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
+            status(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
         elif code in _REFUSED:
-            verdict(Admitted(number, [(number, number, _REFUSED[code])], durable=True))
+            status(Admitted(number, [(number, number, _REFUSED[code])], durable=True))
         else:
             paused = code == lib.IPCRT_NOT_STORED
-            verdict(Admitted(0, [], False, Progress.PAUSED if paused else Progress.MORE))
+            status(Admitted(0, [], False, Progress.PAUSED if paused else Progress.MORE))
 
 
-def _fate_of(error: Error) -> int:
+def _outcome_of(error: Error) -> int:
     if isinstance(error, Denied):
         return int(lib.IPCRT_DENIED)
     routed = isinstance(error, NoSuchQueue) and not isinstance(error, NoRoute)

@@ -10,7 +10,7 @@ SIGNATURE_DIGITS = 16
 _KEY = "secret"
 
 
-class Notary:
+class Signer:
     def __init__(self, storage: Storage, state: dict[str, bytes]) -> None:
         self._secret = state.get(_KEY) or secrets.token_bytes(32)
         if _KEY not in state:

@@ -9,7 +9,7 @@ from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.app import App, intern
 from ipcrt._daemon.dispatcher.arenas import Arenas
 from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.intake import Intake
+from ipcrt._daemon.dispatcher.links.intake import Intake
 from ipcrt._daemon.dispatcher.loop import Loop
 from ipcrt._daemon.dispatcher.queues import Queue, Queues
 from ipcrt._daemon.dispatcher.storage import Storage
@@ -58,9 +58,9 @@ class LinkHost:
         return False
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, verdict: Callable[[Admitted], None]
+        self, arrival: Arrival, through: int, saving: bool, status: Callable[[Admitted], None]
     ) -> Admitted:
-        return self.intake.admit(arrival, through, saving, verdict)
+        return self.intake.admit(arrival, through, saving, status)
 
     def _then(self, then: Callable[[bool], None]) -> Callable[[Exception | None], None]:
         return lambda error: self._run(lambda: then(error is None))
@@ -77,10 +77,10 @@ class LinkHost:
         statements = [] if value is None else [database.put_state(key, value)]
         self._storage.write(statements, self._then(then))
 
-    def give_up(self, system: str, fate: int, older_than: float) -> None:
+    def give_up(self, system: str, outcome: int, older_than: float) -> None:
         queue = self._queues.by_name.get(TRANSMISSION_PREFIX + system)
         if queue and older_than < 1e9:
-            lib.ipcrt_queue_give_up(queue.core, fate, int(older_than * 1e9))
+            lib.ipcrt_queue_give_up(queue.core, outcome, int(older_than * 1e9))
 
     def set_reachable(self, system: str, reachable: bool, then: Callable[[], None]) -> None:
         if not reachable:

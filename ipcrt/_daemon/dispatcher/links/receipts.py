@@ -16,8 +16,8 @@ from msgspec import structs
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.app import App, origin_bytes
 from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.notary import SIGNATURE_DIGITS, Notary
 from ipcrt._daemon.dispatcher.post import Post, RemoteAnswer
+from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
 from ipcrt._protocol.origin import Origin
 
 _decode_answer = msgspec.msgpack.Decoder(RemoteAnswer).decode
@@ -28,10 +28,10 @@ class Receipts:
         self,
         directory: Directory,
         post: Post,
-        notary: Notary,
+        signer: Signer,
         find_app: Callable[[int], App | None],
     ) -> None:
-        self._directory, self._post, self._notary = directory, post, notary
+        self._directory, self._post, self._signer = directory, post, signer
         self._find_app = find_app
         self._signed = functools.lru_cache(8192)(self._sign)
 
@@ -42,7 +42,7 @@ class Receipts:
         origin = Origin.decode(encoded)
         relay = origin.relay
         if origin.confirm_to and origin.sender.endswith(f"@{self._directory.system}"):
-            relay = self._notary.sign(origin.id_prefix, origin.confirm_to) + origin.confirm_to
+            relay = self._signer.sign(origin.id_prefix, origin.confirm_to) + origin.confirm_to
         return structs.replace(origin, confirm_to="", epoch="", relay=relay).encode()
 
     def hear(self, payload: bytes, persistent: bool) -> None:
@@ -50,11 +50,11 @@ class Receipts:
             answer = _decode_answer(payload)
             id_prefix = int(answer.id[:16], 16)
             signature, address = answer.relay[:SIGNATURE_DIGITS], answer.relay[SIGNATURE_DIGITS:]
-            lib.ipcrt_errand_answered(answer.id.encode())
+            lib.ipcrt_awaited_answer_came(answer.id.encode())
             if app := self._find_app(id_prefix):
-                lib.ipcrt_client_receipt(app.core, int(answer.id[16:], 16), answer.fate)
-            if self._notary.signed(signature, id_prefix, address):
-                self._post.answer(address, answer.id, answer.fate, False, persistent)
+                lib.ipcrt_client_receipt(app.core, int(answer.id[16:], 16), answer.outcome)
+            if self._signer.signed(signature, id_prefix, address):
+                self._post.answer(address, answer.id, answer.outcome, False, persistent)
 
 
 _popped = ffi.new("struct ipcrt_message *")

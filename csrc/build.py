@@ -8,12 +8,12 @@ from cffi import FFI
 SOURCES = Path("csrc")
 
 ffi = FFI()
-for header in ("constants.h", "dispatcher/api.h"):
+for header in ("shared/constants.h", "dispatcher/api.h"):
     ffi.cdef(re.sub(r"(?m)^#.*", "", (SOURCES / header).read_text()))
 ffi.set_source(
     "ipcrt._core",
     '#include "dispatcher/api.h"',
-    sources=[str(SOURCES / "dispatcher.c"), str(SOURCES / "glue.c")],
+    sources=[str(SOURCES / "dispatcher.c"), str(SOURCES / "python.c")],
     depends=sorted(str(path) for path in SOURCES.rglob("*.[ch]")),
     include_dirs=[str(SOURCES)],
     define_macros=[("_GNU_SOURCE", "1"), ("_CFFI_NO_LIMITED_API", None)],

@@ -3,8 +3,8 @@
 #ifndef IPCRT_SESSION_H
 #define IPCRT_SESSION_H
 
-#include "../ring.h"
-#include "../wait.h"
+#include "../shared/ring.h"
+#include "../shared/wait.h"
 
 /* NULL if the kernel refused it. It holds the generation, or 0 until that is asked for. */
 extern uint64_t *ipcrt_process_page;

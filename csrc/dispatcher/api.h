@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "../constants.h"
+#include "../shared/constants.h"
 
 struct client;
 struct queue;

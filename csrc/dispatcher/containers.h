@@ -6,7 +6,7 @@
 #include <poll.h>
 #include <stdio.h>
 
-#include "../base.h"
+#include "../shared/base.h"
 
 static inline void *must(void *memory) {
     if (UNLIKELY(!memory)) {

@@ -10,9 +10,9 @@
 #ifndef IPCRT_MODEL_H
 #define IPCRT_MODEL_H
 
-#include "../identity.h"
-#include "../ring.h"
-#include "../wait.h"
+#include "../shared/identity.h"
+#include "../shared/ring.h"
+#include "../shared/wait.h"
 #include "api.h"
 #include "containers.h"
 

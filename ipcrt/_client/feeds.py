@@ -206,7 +206,7 @@ class _OneOff(tuple[str | None, bytes]):
 
 
 def _key(queue: str | None, selectors: selector.Selectors, encoded: bytes) -> object:
-    """The first two forms are those that csrc/glue/endpoint.c looks up."""
+    """The first two forms are those that csrc/python/endpoint.c looks up."""
     sender, type, id, correlation_id, any_of = selectors
     if encoded == selector.EVERYTHING:
         return queue

@@ -1,4 +1,4 @@
-"""The parts of Message that are not per-message work. The type itself is csrc/glue/message.c."""
+"""The parts of Message that are not per-message work. The type itself is csrc/python/message.c."""
 
 from typing import Any
 

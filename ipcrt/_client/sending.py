@@ -27,7 +27,7 @@ Sent = tuple[Line, Ticket | None]
 WORD = struct.Struct("=Q")
 DONE: int = lib.IPCRT_DONE
 SEND_AGAIN = (lib.IPCRT_AGAIN, lib.IPCRT_ROUTE_CLOSED)
-_MAX_ASKING = lib.IPCRT_MAX_PENDING_SENDS // 2  # as in csrc/glue/put.c
+_MAX_ASKING = lib.IPCRT_MAX_PENDING_SENDS // 2  # as in csrc/python/put.c
 _INTERRUPTED_GRACE = 0.08
 _SINGLE_BODIES = str, bytes, bytearray, memoryview, dict
 

@@ -1,5 +1,5 @@
 /* Situations that the random driver does not reach or cannot judge, with one app and one queue. */
-#include "identity.h"
+#include "shared/identity.h"
 #include "world.h"
 
 static struct {

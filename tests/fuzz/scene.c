@@ -1,6 +1,6 @@
 #include "scene.h"
 
-#include "identity.h"
+#include "shared/identity.h"
 
 #define ENOUGH_TURNS 6
 

@@ -1,4 +1,4 @@
-/* Sleep and wake (csrc/wait.h), in both directions.
+/* Sleep and wake (csrc/shared/wait.h), in both directions.
  *
  * The app sends some messages and waits for their echoes. The dispatcher offers one echo at a
  * time, so it must hear of takes as well as of sends. Nobody may sleep through work or through the

@@ -11,7 +11,7 @@
 #include <structmember.h>
 
 #include "../client/session.h"
-#include "../identity.h"
+#include "../shared/identity.h"
 
 #define OBJECT(pointer) ((PyObject *)(pointer))
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))

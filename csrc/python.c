@@ -1,29 +1,29 @@
 /* The module ipcrt._glue, as one translation unit with the client core so that the per-message path
  * inlines. It shares a file with the cffi module. */
-#include "glue/glue.h"
+#include "python/glue.h"
 
 #include <pthread.h>
 
 #include "client.c"
 
-#include "glue/settle.c"
+#include "python/settle.c"
 
-#include "glue/arguments.c"
-#include "glue/demand.c"
-#include "glue/draft.c"
-#include "glue/guard.c"
-#include "glue/loan.c"
-#include "glue/memory.c"
-#include "glue/message.c"
-#include "glue/put.c"
-#include "glue/receipt.c"
-#include "glue/recv.c"
-#include "glue/replies.c"
-#include "glue/send.c"
-#include "glue/session.c"
-#include "glue/take.c"
+#include "python/arguments.c"
+#include "python/demand.c"
+#include "python/draft.c"
+#include "python/guard.c"
+#include "python/loan.c"
+#include "python/memory.c"
+#include "python/message.c"
+#include "python/put.c"
+#include "python/receipt.c"
+#include "python/recv.c"
+#include "python/replies.c"
+#include "python/send.c"
+#include "python/session.c"
+#include "python/take.c"
 
-#include "glue/endpoint.c"
+#include "python/endpoint.c"
 
 struct glue glue;
 

@@ -12,7 +12,7 @@ from contextlib import suppress
 import aiormq
 from aiormq.abc import DeliveredMessage
 
-from ipcrt._daemon.gateways.carrier import Carrier, Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerPort, Foreign
 from ipcrt._daemon.gateways.rabbitmq.acks import Acks
 from ipcrt._daemon.gateways.rabbitmq.cluster import CLOSE_SECONDS, CONNECT_SECONDS, BrokerError
 from ipcrt._daemon.gateways.rabbitmq.mapping import foreign_of
@@ -38,9 +38,9 @@ class Consumer:
     """For the life of one channel, whose end gives back all that was not acknowledged."""
 
     def __init__(
-        self, carrier: Carrier, orphans: Orphans, channel: aiormq.Channel, queue: str, broker: str
+        self, port: BrokerPort, orphans: Orphans, channel: aiormq.Channel, queue: str, broker: str
     ) -> None:
-        self._carrier, self._channel, self._queue, self._broker = carrier, channel, queue, broker
+        self._port, self._channel, self._queue, self._broker = port, channel, queue, broker
         self._orphans, self._acks = orphans, Acks(channel)
         self._fetched: asyncio.Queue[DeliveredMessage] = asyncio.Queue()
         self._arrival = asyncio.Event()
@@ -66,7 +66,7 @@ class Consumer:
     async def _wind_up(self) -> None:
         with suppress(Exception):  # Either side may have gone.
             async with asyncio.timeout(CLOSE_SECONDS):
-                await self._carrier.recall()
+                await self._port.recall()
                 await self._acks.flush()
                 # A busy channel holds acks back, and would lose them by closing.
                 await self._channel.basic_qos()
@@ -94,7 +94,7 @@ class Consumer:
             if not job:
                 job = Job(key)
                 foreign.deliveries -= self._orphans.times_passed_over(key)
-                await self._carrier.deliver(foreign, job.settle)
+                await self._port.deliver(foreign, job.settle)
             self._acks.follow(delivery.delivery_tag, job)
             self._fetched.task_done()
 
@@ -129,14 +129,14 @@ class Consumer:
         await self._fetch_orphans()
         while True:
             while not await self._is_hungry(2 * REVIEW_SECONDS if self._acks else None):
-                await self._carrier.recall()  # A consumer may have left, and given some back.
+                await self._port.recall()  # A consumer may have left, and given some back.
             self._largest = 1
             await self._subscribe(1)
             while await self._review():
                 pass
             await self._unsubscribe()
             await self._fetched.join()
-            await self._carrier.recall()
+            await self._port.recall()
 
     async def _review(self) -> bool:
         """Widen for a while if need be, and return whether the subscription should stay."""
@@ -145,7 +145,7 @@ class Consumer:
         first, deadline = self._acks.last_tag, time.monotonic() + REVIEW_SECONDS
         while (left := deadline - time.monotonic()) > 0 and await self._is_hungry(left):
             await self._feed(self._acks.last_tag - max(first, self._subscribed_at), left)
-        untaken, arrived = await self._carrier.waiting(), self._acks.last_tag - first
+        untaken, arrived = await self._port.waiting(), self._acks.last_tag - first
         return untaken <= arrived and (arrived > 0 or self._prefetch == 1)
 
     async def _await_work(self) -> bool:
@@ -182,7 +182,7 @@ class Consumer:
     async def _is_hungry(self, timeout: float | None) -> bool:
         """The question stays open past a time-out, since the dispatcher would keep each one."""
         if self._hunger is None or self._hunger.done():
-            self._hunger = asyncio.create_task(self._carrier.hunger())
+            self._hunger = asyncio.create_task(self._port.hunger())
         if (await asyncio.wait([self._hunger], timeout=timeout))[1]:
             return False
         self._hunger.result()

@@ -18,7 +18,7 @@ from pamqp.commands import Basic
 from ipcrt._base import names
 from ipcrt._client.values import decode_headers, encode_headers
 from ipcrt._core import lib
-from ipcrt._daemon.gateways.carrier import Foreign
+from ipcrt._daemon.gateways.broker_port import Foreign
 from ipcrt._glue import Message
 from ipcrt._protocol.origin import message_id
 from ipcrt._protocol.settings import MAX_SECONDS

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ipcrt._daemon.gateways.carrier import Foreign
+from ipcrt._daemon.gateways.broker_port import Foreign
 
 MAX_REMEMBERED = 100_000  # Another system may have got the new delivery, and then none comes here.
 

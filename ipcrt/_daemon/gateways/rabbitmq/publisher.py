@@ -9,7 +9,7 @@ from typing import Any
 import aiormq
 from aiormq.exceptions import DeliveryError, PublishError
 
-from ipcrt._daemon.gateways.carrier import Carrier
+from ipcrt._daemon.gateways.broker_port import BrokerPort
 from ipcrt._daemon.gateways.rabbitmq.cluster import BrokerError, reason_for_closing
 from ipcrt._daemon.gateways.rabbitmq.mapping import properties_of
 from ipcrt._glue import Message
@@ -30,8 +30,8 @@ _TOO_LARGE = re.compile(r"larger than (?:configured )?max size (\d+)")
 class Publisher:
     """It outlives connections, and starts each with what the last left unconfirmed."""
 
-    def __init__(self, carrier: Carrier, queue: str) -> None:
-        self._carrier, self._queue = carrier, queue
+    def __init__(self, port: BrokerPort, queue: str) -> None:
+        self._port, self._queue = port, queue
         self._held: list[Message] = []
         self._flying: list[asyncio.Task[Exception | None]] = []  # for the first of those held
         self._width, self._patience = 1, FIRST_PATIENCE_SECONDS
@@ -71,7 +71,7 @@ class Publisher:
     async def _top_up(self) -> None:
         """One take gives only what is on offer, which can be far less than is waiting."""
         while room := WINDOW - len(self._held):
-            take = self._carrier.outgoing_now if self._held else self._carrier.outgoing
+            take = self._port.outgoing_now if self._held else self._port.outgoing
             if not (taken := await take(room)):
                 return
             self._held += taken
@@ -139,5 +139,5 @@ class Publisher:
     def _bury_above(self, limit: int) -> None:
         for message in [each for each in self._held if each.view.nbytes > limit]:
             log.warning("the broker takes at most %d bytes, so %r is a dead letter", limit, message)
-            self._carrier.bury_too_large(message)
+            self._port.bury_too_large(message)
             self._held.remove(message)

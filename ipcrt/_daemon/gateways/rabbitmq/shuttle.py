@@ -10,7 +10,7 @@ from typing import Any
 
 import aiormq
 
-from ipcrt._daemon.gateways.carrier import Carrier
+from ipcrt._daemon.gateways.broker_port import BrokerPort
 from ipcrt._daemon.gateways.rabbitmq.cluster import Cluster, closure_of, declare, describe
 from ipcrt._daemon.gateways.rabbitmq.consumer import Consumer
 from ipcrt._daemon.gateways.rabbitmq.orphans import Orphans
@@ -36,19 +36,19 @@ async def carry(cluster: Cluster, queue: str) -> None:
 
 
 async def _carry_for_one_dispatcher(cluster: Cluster, queue: str) -> None:
-    carrier, orphans = await Carrier.open(cluster.home, queue), Orphans()
+    port, orphans = await BrokerPort.open(cluster.home, queue), Orphans()
 
     async def consume(channel: aiormq.Channel) -> None:
-        await Consumer(carrier, orphans, channel, queue, cluster.name).run()
+        await Consumer(port, orphans, channel, queue, cluster.name).run()
 
     try:
         await race(
-            _keep_connected(cluster, queue, "sending", Publisher(carrier, queue).run),
+            _keep_connected(cluster, queue, "sending", Publisher(port, queue).run),
             _keep_connected(cluster, queue, "receiving", consume),
         )
     finally:
         with suppress(Error):
-            await carrier.close()
+            await port.close()
 
 
 async def _keep_connected(cluster: Cluster, queue: str, direction: str, work: Work) -> None:

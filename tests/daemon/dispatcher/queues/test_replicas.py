@@ -9,7 +9,7 @@ import pytest
 import ipcrt
 import ipcrt.aio
 from ipcrt._base.home import Home
-from ipcrt._daemon.gateways.carrier import Carrier, Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerPort, Foreign
 from support import PATIENCE, HeldPort, wait_until
 
 ID = "0123456789abcdeffedcba9876543210"
@@ -39,34 +39,34 @@ def system(start_system, replicated, no_gateway):
 
 @pytest.fixture
 def story(system):
-    """Runs `steps(carrier, app)` while something waits on the carrier, as in the gateway."""
+    """Runs `steps(port, app)` while something waits on the port, as in the gateway."""
 
     async def run(steps, listening):
-        carrier = await Carrier.open(Home(system.home), "jobs")
-        waiting = asyncio.create_task(carrier.outgoing(1) if listening else asyncio.sleep(99))
+        port = await BrokerPort.open(Home(system.home), "jobs")
+        waiting = asyncio.create_task(port.outgoing(1) if listening else asyncio.sleep(99))
         async with ipcrt.aio.connect("worker", home=system.home) as app:
-            await asyncio.wait_for(steps(carrier, app), PATIENCE)
+            await asyncio.wait_for(steps(port, app), PATIENCE)
         waiting.cancel()
-        await carrier.close()
+        await port.close()
 
     return lambda steps, listening=True: asyncio.run(run(steps, listening))
 
 
-async def deliver(carrier, **fields):
+async def deliver(port, **fields):
     outcome = asyncio.get_running_loop().create_future()
     foreign = Foreign(**{"id": ID, "sender": "till@shop", "body": b"job"} | fields)
-    await carrier.deliver(foreign, outcome.set_result)
+    await port.deliver(foreign, outcome.set_result)
     return outcome
 
 
 def test_message_arrives_only_when_the_broker_has_confirmed_it(story):
-    async def steps(carrier, app):
+    async def steps(port, app):
         receipts = [await app.send("jobs", b"", confirm="arrived") for _ in range(2)]
-        fits, large = [(await carrier.outgoing(1))[0] for _ in receipts]
+        fits, large = [(await port.outgoing(1))[0] for _ in receipts]
         with pytest.raises(ipcrt.Timeout):
             await receipts[0].wait(0.05)
         fits.ack()
-        carrier.bury_too_large(large)
+        port.bury_too_large(large)
         await receipts[0].wait()
         with pytest.raises(ipcrt.Undeliverable, match="too_large"):
             await receipts[1].wait()
@@ -82,9 +82,9 @@ def test_unsent_messages_survive_a_crash(system):
 
 
 def test_fetched_message_keeps_its_identity_and_is_settled_by_its_ack(story):
-    async def steps(carrier, app):
+    async def steps(port, app):
         fields = {"type": "job", "headers": {"n": 1}, "correlation_id": "c", "priority": 7}
-        outcome = await deliver(carrier, created=1e9, deliveries=1, body=bytes(99_999), **fields)
+        outcome = await deliver(port, created=1e9, deliveries=1, body=bytes(99_999), **fields)
         job = await app.recv("jobs")
         assert {name: getattr(job, name) for name in fields} == fields
         assert (job.id, job.sender, job.to, job.created) == (ID, "till@shop", "jobs", 1e9)
@@ -99,9 +99,9 @@ def test_fetched_message_keeps_its_identity_and_is_settled_by_its_ack(story):
 
 @pytest.mark.parametrize("reason", ["expired", "too_many_deliveries"])
 def test_broker_is_released_only_by_a_dead_letter_on_disk(system, story, reason):
-    async def steps(carrier, app):
+    async def steps(port, app):
         expires = time.time() - 1 if reason == "expired" else None
-        outcome = await deliver(carrier, expires=expires, deliveries=2, correlation_id="c")
+        outcome = await deliver(port, expires=expires, deliveries=2, correlation_id="c")
         if not expires:
             (await app.recv("jobs")).nack()
         assert await outcome
@@ -113,14 +113,14 @@ def test_broker_is_released_only_by_a_dead_letter_on_disk(system, story, reason)
 
 
 def test_hunger_comes_with_a_consumer_and_recall_spares_what_is_held(story):
-    async def steps(carrier, app):
-        hunger = asyncio.create_task(carrier.hunger())
-        assert (await carrier.waiting(), hunger.done()) == (0, False)
+    async def steps(port, app):
+        hunger = asyncio.create_task(port.hunger())
+        assert (await port.waiting(), hunger.done()) == (0, False)
         taking = asyncio.create_task(app.recv("jobs"))
         await hunger
-        held, spare = await deliver(carrier), await deliver(carrier)
+        held, spare = await deliver(port), await deliver(port)
         job = await taking
-        assert (await carrier.waiting(), await carrier.recall(), await spare) == (1, 1, False)
+        assert (await port.waiting(), await port.recall(), await spare) == (1, 1, False)
         job.ack()
         assert await held
 
@@ -155,8 +155,8 @@ def test_what_cannot_hold_on_a_broker_is_refused(system, replicated, story):
     with pytest.raises(ipcrt.ConfigError, match="limits"):
         system.reload(replicated + "limits = [{ max = 1 }]")
 
-    async def steps(carrier, app):
-        await deliver(carrier)
+    async def steps(port, app):
+        await deliver(port)
         with pytest.raises(ipcrt.Conflict, match="transaction"):
             app.transaction().ack(await app.recv("jobs"))
 

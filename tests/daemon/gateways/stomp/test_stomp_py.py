@@ -3,8 +3,8 @@
 import queue
 
 import pytest
-
 import stomp
+
 from support import wait_until
 from support.stomp import PASSWORD
 

@@ -55,7 +55,7 @@ class _Outcome:
             self._on_settled(ticket.outcome not in (0, lib.IPCRT_DELETED))
 
 
-class Carrier:
+class BrokerPort:
     """It serves one connection to the dispatcher. Once that is lost, every call raises an
     `ipcrt.Error`, nothing more is settled, and whatever was fetched must go back to the broker.
 

@@ -147,6 +147,8 @@ struct ipcrt_waiter {
 /* Borrows `counters` until the queue is deleted. The first queue made is the dead-letter queue. */
 struct queue *ipcrt_queue_create(uint64_t number, const char *name,
                                  struct ipcrt_queue_counters *counters);
+struct queue *ipcrt_queue_new(enum ipcrt_queue_kind kind, uint64_t number, const char *name,
+                              struct ipcrt_queue_counters *counters);
 /* `limits` are in the order of enum ipcrt_limit_number. */
 void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_settings *settings,
                            const struct ipcrt_limit *limits, size_t limit_count);

@@ -79,6 +79,20 @@ static void entry_take_identity(struct entry *entry, const uint8_t *bytes) {
     entry->flags = IPCRT_CONFIRM_CONSUMED;
 }
 
+static void entry_take_broker_identity(struct entry *entry, const uint8_t *bytes) {
+    struct ipcrt_broker_identity identity;
+    ipcrt_snapshot(&identity, bytes, sizeof identity);
+    entry->ticket = entry->serial;
+    entry->serial = identity.serial;
+    entry->created_ns = identity.created_ns;
+    entry->deliveries = (uint16_t)MIN(identity.deliveries, UINT16_MAX - 1);
+    entry->flags = IPCRT_CONFIRM_CONSUMED;
+}
+
+static size_t send_key_size(const struct ipcrt_send *send) {
+    return send->record.flags & IPCRT_KEYED ? IPCRT_KEY_BYTES : 0;
+}
+
 /* `refusal` is a status that is already certain, or 0. */
 COLD static const char *send_in_parcel(const struct reading *reading, const struct ipcrt_send *send,
                                        struct route *route, struct body *body, unsigned refusal) {
@@ -96,6 +110,9 @@ COLD static const char *send_in_parcel(const struct reading *reading, const stru
                             .route = route};
         if (send->record.flags & IPCRT_KEYED && item.entry->flow->queue->settings.replicated)
             entry_take_identity(item.entry, reading->bytes + sizeof *send);
+        if (send->from_broker && item.entry->flow->queue->settings.replicated)
+            entry_take_broker_identity(item.entry,
+                                       reading->bytes + sizeof *send + send_key_size(send));
         item.keyed = send->record.flags & IPCRT_KEYED && item.entry->flags & IPCRT_PERSISTENT;
         if (item.keyed) {
             memcpy(item.key, reading->bytes + sizeof *send, sizeof item.key);
@@ -113,11 +130,14 @@ COLD static const char *send_in_parcel(const struct reading *reading, const stru
 static const char *read_send(const struct reading *reading) {
     struct client *client = reading->client;
     struct ipcrt_send send;
-    size_t header = sizeof send + (reading->record.flags & IPCRT_KEYED ? IPCRT_KEY_BYTES : 0);
-    if (reading->size < header)
+    if (reading->size < sizeof send)
         return "a short send";
     ipcrt_snapshot(&send, reading->bytes, sizeof send);
     send.record = reading->record;
+    size_t header = sizeof send + send_key_size(&send) +
+                    (send.from_broker ? sizeof(struct ipcrt_broker_identity) : 0);
+    if (reading->size < header)
+        return "a short send";
     size_t size = ipcrt_shape_size(send.shape);
     if (send.priority >= IPCRT_PRIORITIES || send.shape.body > IPCRT_MAX_BODY)
         return "a priority or size out of range";

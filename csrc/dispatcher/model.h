@@ -180,6 +180,7 @@ struct queue {
     bool starved; /* a waiter lacks bytes, or several places, so none are promised to others */
     bool saving;  /* that waiter has been overtaken enough, so those behind it wait too */
     bool hungry;  /* a reader is waiting, and nothing here is for it */
+    enum ipcrt_queue_kind kind;
     struct ipcrt_queue_settings settings;
     struct ipcrt_queue_counters *counters;
     ARRAY(struct ipcrt_limit) limits;

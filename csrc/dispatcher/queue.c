@@ -28,6 +28,26 @@ struct queue *ipcrt_queue_create(uint64_t number, const char *name,
     return queue;
 }
 
+struct queue *ipcrt_queue_new(enum ipcrt_queue_kind kind, uint64_t number, const char *name,
+                              struct ipcrt_queue_counters *counters) {
+    struct queue *queue = ipcrt_queue_create(number, name, counters);
+    queue->kind = kind;
+    return queue;
+}
+
+static void settings_add_kind(struct ipcrt_queue_settings *settings, enum ipcrt_queue_kind kind) {
+    settings->transmission |= kind == IPCRT_TRANSMISSION_QUEUE;
+    settings->outgoing |= kind == IPCRT_OUTGOING_QUEUE;
+    settings->replicated |= kind == IPCRT_REPLICATED_QUEUE;
+    settings->eager |= kind == IPCRT_REPLIES_QUEUE;
+    settings->ordered |= kind == IPCRT_TEMPORARY_QUEUE;
+    settings->untraced |=
+        kind == IPCRT_INBOUND_QUEUE || kind == IPCRT_OUTBOUND_QUEUE || kind == IPCRT_RECEIPTS_QUEUE;
+    settings->standing |= settings->transmission || settings->outgoing || settings->replicated ||
+                          kind == IPCRT_STANDING_QUEUE || kind == IPCRT_DEAD_QUEUE ||
+                          kind == IPCRT_RECEIPTS_QUEUE;
+}
+
 static struct parcel *first_changed_waiter(struct queue *queue) {
     EACH (struct item, item, &queue->waiters, in_waiters) {
         if (item->parcel->synchronous != (flow_zero_limit(item->entry->flow) != IPCRT_NO_LIMIT))
@@ -41,7 +61,8 @@ void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_setting
     assert(limit_count > IPCRT_SIZE_LIMIT);
     credit_recall_queue(queue);
     queue->settings = *settings;
-    queue->settings.acks |= settings->standing;
+    settings_add_kind(&queue->settings, queue->kind);
+    queue->settings.acks |= queue->settings.standing;
     queue->limits.count = 0;
     memcpy(EXTEND(queue->limits, limit_count), limits, limit_count * sizeof *limits);
     queue->drops = false;

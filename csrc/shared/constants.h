@@ -111,6 +111,22 @@ enum ipcrt_outcome {
     IPCRT_REPEATED,    /* only in a receipt: it had the key of a message that went before */
 };
 
+/* What a queue is for. dispatcher/queue/queue.c has the table of how each kind behaves. */
+enum ipcrt_queue_kind {
+    IPCRT_OWN_QUEUE,          /* lasts as long as its app's connection */
+    IPCRT_STANDING_QUEUE,     /* declared, and kept in the store */
+    IPCRT_DEAD_QUEUE,         /* the dead letters */
+    IPCRT_TEMPORARY_QUEUE,    /* behind an ipcrt.Queue */
+    IPCRT_REPLIES_QUEUE,      /* the replies to one connection's requests */
+    IPCRT_LATE_QUEUE,         /* replies whose asker has gone */
+    IPCRT_TRANSMISSION_QUEUE, /* messages for another system */
+    IPCRT_RECEIPTS_QUEUE,     /* answers that are to go back to other systems */
+    IPCRT_INBOUND_QUEUE,      /* frames from the bridge manager */
+    IPCRT_OUTBOUND_QUEUE,     /* frames for one link */
+    IPCRT_OUTGOING_QUEUE,     /* messages for a broker */
+    IPCRT_REPLICATED_QUEUE,   /* copies of a broker's messages */
+};
+
 /* How a body is to be decoded. The store keeps these numbers. */
 enum ipcrt_content { IPCRT_BYTES, IPCRT_TEXT, IPCRT_VALUE, IPCRT_ARRAY };
 

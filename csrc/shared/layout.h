@@ -30,8 +30,8 @@ static inline size_t ipcrt_shape_size(struct ipcrt_shape shape) {
     return (size_t)shape.body + shape.headers + shape.correlation;
 }
 
-/* Followed by the key if IPCRT_KEYED, and by the payload unless IPCRT_IN_ARENA. The record's
- * position in FIFOOut is the message's serial number. */
+/* Followed by the key if IPCRT_KEYED, by a struct ipcrt_broker_identity if `from_broker`, and by
+ * the payload unless IPCRT_IN_ARENA. The record's position in FIFOOut is the message's serial. */
 struct ipcrt_send {
     struct ipcrt_record record; /* argument: route, and the epoch of its credit above */
     struct ipcrt_shape shape;
@@ -41,7 +41,13 @@ struct ipcrt_send {
     uint8_t priority;
     uint8_t by_default : 1;       /* the sender left its persistence to the queue */
     uint8_t ttl_from_timeout : 1; /* a request that lives for as long as its asker waits */
-    uint8_t unused : 6;
+    uint8_t from_broker : 1;      /* only to a replicated queue, and never on credit */
+    uint8_t unused : 5;
+};
+
+/* What a message keeps from its time in a broker, in place of what a new send would get. */
+struct ipcrt_broker_identity {
+    uint64_t serial, created_ns, deliveries;
 };
 
 /* Followed by the payload unless IPCRT_IN_ARENA or IPCRT_ELSEWHERE. */

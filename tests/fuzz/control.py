@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["ipcrt"]):
     from ipcrt._base import kernel
     from ipcrt._base.home import Home
     from ipcrt._core import lib
-    from ipcrt._daemon.dispatcher import configuration
+    from ipcrt._daemon.dispatcher.base import configuration
     from ipcrt._daemon.dispatcher.system import System
     from ipcrt._protocol import control
     from ipcrt._protocol.settings import QueueSettings

@@ -13,7 +13,7 @@ from ipcrt._base import exit_codes, signals
 from ipcrt._base.home import Home
 from ipcrt._config import LogSettings
 from ipcrt._daemon.common import logs
-from ipcrt._daemon.dispatcher import configuration
+from ipcrt._daemon.dispatcher.base import configuration
 from ipcrt._daemon.dispatcher.system import System
 from ipcrt.errors import ConfigError, StoreError
 

@@ -15,29 +15,29 @@ from ipcrt._base.names import LINK_PREFIX
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.common import logs
-from ipcrt._daemon.dispatcher import configuration
-from ipcrt._daemon.dispatcher.arenas import Arenas
-from ipcrt._daemon.dispatcher.directory import Directory
+from ipcrt._daemon.dispatcher.apps.arenas import Arenas
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.apps.lifecycle import Sessions
+from ipcrt._daemon.dispatcher.base import configuration
+from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
+from ipcrt._daemon.dispatcher.base.quotas import Quotas, refusal_for
+from ipcrt._daemon.dispatcher.base.segment import Segment
+from ipcrt._daemon.dispatcher.base.signer import Signer
+from ipcrt._daemon.dispatcher.base.storage import Storage
+from ipcrt._daemon.dispatcher.brokers import Replicas
 from ipcrt._daemon.dispatcher.links.manager import Links
-from ipcrt._daemon.dispatcher.loop import Loop, Timer
-from ipcrt._daemon.dispatcher.management import Management
-from ipcrt._daemon.dispatcher.payloads import Payloads
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.post import Post
-from ipcrt._daemon.dispatcher.presence import Presence
-from ipcrt._daemon.dispatcher.queues import Queues, stored_kind
-from ipcrt._daemon.dispatcher.quotas import Quotas, refusal_for
-from ipcrt._daemon.dispatcher.replicas import Replicas
-from ipcrt._daemon.dispatcher.replies import Replies
-from ipcrt._daemon.dispatcher.segment import Segment
-from ipcrt._daemon.dispatcher.sessions import Sessions
-from ipcrt._daemon.dispatcher.signer import Signer
-from ipcrt._daemon.dispatcher.standing import Standing
-from ipcrt._daemon.dispatcher.storage import Storage
-from ipcrt._daemon.dispatcher.temporary import Temporary
-from ipcrt._daemon.dispatcher.topics import Topics
-from ipcrt._daemon.dispatcher.traffic import Traffic
-from ipcrt._daemon.dispatcher.triggers import Triggers
+from ipcrt._daemon.dispatcher.queues.definitions import Standing
+from ipcrt._daemon.dispatcher.queues.queue import Queues, stored_kind
+from ipcrt._daemon.dispatcher.routing.fetch import Payloads
+from ipcrt._daemon.dispatcher.routing.replies import Replies
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.routes import Traffic
+from ipcrt._daemon.dispatcher.routing.system_messages import Post
+from ipcrt._daemon.dispatcher.routing.topics import Topics
+from ipcrt._daemon.dispatcher.services.management import Management
+from ipcrt._daemon.dispatcher.services.presence import Presence
+from ipcrt._daemon.dispatcher.services.temporary import Temporary
+from ipcrt._daemon.dispatcher.services.triggers import Triggers
 from ipcrt._daemon.store import database, shortfall, space
 from ipcrt._protocol import control
 from ipcrt.errors import ConfigError, Denied, Error, Full

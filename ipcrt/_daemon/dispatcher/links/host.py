@@ -6,13 +6,13 @@ import msgspec
 
 from ipcrt._base.names import RUNTIME_APP, TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App, intern
-from ipcrt._daemon.dispatcher.arenas import Arenas
-from ipcrt._daemon.dispatcher.directory import Directory
+from ipcrt._daemon.dispatcher.apps.app import App, intern
+from ipcrt._daemon.dispatcher.apps.arenas import Arenas
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.links.intake import Intake
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.links.protocol.frames import Stream
 from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark
 from ipcrt._daemon.store import database

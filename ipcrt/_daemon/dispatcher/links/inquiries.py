@@ -16,12 +16,12 @@ from msgspec import Meta, Struct
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import origin_bytes
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.post import MessageId, Post
-from ipcrt._daemon.dispatcher.queues import Queues
-from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.apps.app import origin_bytes
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.queues.queue import Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.system_messages import MessageId, Post
 from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT
 from ipcrt._protocol import control

@@ -10,10 +10,10 @@ from msgspec import structs
 from ipcrt._base import names
 from ipcrt._config.policy import Who
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import intern
-from ipcrt._daemon.dispatcher.arenas import Arenas
-from ipcrt._daemon.dispatcher.directory import Directory, NoRoute
-from ipcrt._daemon.dispatcher.queues import Queue
+from ipcrt._daemon.dispatcher.apps.app import intern
+from ipcrt._daemon.dispatcher.apps.arenas import Arenas
+from ipcrt._daemon.dispatcher.queues.queue import Queue
+from ipcrt._daemon.dispatcher.routing.resolver import Directory, NoRoute
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT, BadFrame, Stream, decode_origin
 from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Progress
 from ipcrt._protocol.origin import Origin

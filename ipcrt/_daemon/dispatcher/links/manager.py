@@ -12,14 +12,14 @@ import msgspec
 from ipcrt._base import names
 from ipcrt._base.names import LINK_PREFIX, TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base.loop import Timer
 from ipcrt._daemon.dispatcher.links.host import DOUBT_KEY, MARK_KEY, LinkHost
 from ipcrt._daemon.dispatcher.links.inquiries import Inquiries
 from ipcrt._daemon.dispatcher.links.receipts import Receipts, pop
 from ipcrt._daemon.dispatcher.links.spools import CoreSpool, Spools
-from ipcrt._daemon.dispatcher.loop import Timer
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue
+from ipcrt._daemon.dispatcher.queues.queue import Queue
 from ipcrt._daemon.links.protocol import lineage
 from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import BadFrame, Refusal

@@ -14,10 +14,10 @@ import msgspec
 from msgspec import structs
 
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App, origin_bytes
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.post import Post, RemoteAnswer
-from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.apps.app import App, origin_bytes
+from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.system_messages import Post, RemoteAnswer
 from ipcrt._protocol.origin import Origin
 
 _decode_answer = msgspec.msgpack.Decoder(RemoteAnswer).decode

@@ -7,8 +7,8 @@ from typing import Any
 
 from ipcrt._base.names import TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.payloads import Payload
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.routing.fetch import Payload
 from ipcrt._daemon.links.protocol.frames import Refused
 from ipcrt._daemon.links.protocol.host import Packed
 from ipcrt._daemon.links.protocol.outflow import Key

@@ -10,7 +10,7 @@ from ipcrt._client.app import App, new_lifeline
 from ipcrt._client.operation import run
 from ipcrt._config.policy import Who
 from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS
-from ipcrt._daemon.dispatcher.directory import Directory
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.gateways.stomp import listener, logins
 from support import wait_until
 from support.stomp import EVERYTHING, PASSWORD, write_certificate

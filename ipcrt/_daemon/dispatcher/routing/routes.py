@@ -6,14 +6,14 @@ from msgspec import structs
 
 from ipcrt._base import names
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.app import App, Feed, Leg, Route
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue
-from ipcrt._daemon.dispatcher.replicas import Replicas
-from ipcrt._daemon.dispatcher.replies import reply_prefix
-from ipcrt._daemon.dispatcher.topics import Topics
-from ipcrt._daemon.dispatcher.triggers import Triggers
+from ipcrt._daemon.dispatcher.apps.app import App, Feed, Leg, Route
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.brokers import Replicas
+from ipcrt._daemon.dispatcher.queues.queue import Queue
+from ipcrt._daemon.dispatcher.routing.replies import reply_prefix
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.topics import Topics
+from ipcrt._daemon.dispatcher.services.triggers import Triggers
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Denied, Error

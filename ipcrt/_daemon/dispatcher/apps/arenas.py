@@ -10,11 +10,11 @@ from typing import Any
 
 from ipcrt._base import kernel
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue
-from ipcrt._daemon.dispatcher.quotas import Account, Quotas, out_of_descriptors
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.quotas import Account, Quotas, out_of_descriptors
+from ipcrt._daemon.dispatcher.queues.queue import Queue
 from ipcrt._protocol import control
 from ipcrt.errors import Full
 

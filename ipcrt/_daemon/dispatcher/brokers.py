@@ -13,12 +13,12 @@ from msgspec import structs
 from ipcrt._base.names import CARRIER_PREFIX, OUTGOING_PREFIX
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App, Leg
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.standing import Standing
-from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.dispatcher.apps.app import App, Leg
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.storage import Storage
+from ipcrt._daemon.dispatcher.queues.definitions import Standing
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
 from ipcrt._daemon.store import database
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin

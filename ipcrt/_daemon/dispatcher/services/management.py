@@ -4,13 +4,13 @@ from collections.abc import Callable
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App, intern, origin_bytes
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue, Queues, filled_in
-from ipcrt._daemon.dispatcher.standing import MAX_QUEUES, Standing
-from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.dispatcher.apps.app import App, intern, origin_bytes
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.storage import Storage
+from ipcrt._daemon.dispatcher.queues.definitions import MAX_QUEUES, Standing
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues, filled_in
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt._protocol.settings import QueueSettings

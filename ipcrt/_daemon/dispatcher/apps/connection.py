@@ -16,9 +16,9 @@ import msgspec
 from ipcrt._base import kernel
 from ipcrt._config.accounts import user_name
 from ipcrt._config.policy import Who
-from ipcrt._daemon.dispatcher import descriptors
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.quotas import refusal_for
+from ipcrt._daemon.dispatcher.base import descriptors
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.quotas import refusal_for
 from ipcrt._protocol import control
 from ipcrt.errors import Full
 

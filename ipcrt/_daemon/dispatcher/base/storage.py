@@ -8,7 +8,7 @@ from typing import Any
 
 from ipcrt._base.home import Home
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.loop import Loop
+from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.store.database import Statement
 from ipcrt._daemon.store.reader import Reader
 from ipcrt._daemon.store.writer import Note, Writer

@@ -13,10 +13,10 @@ from msgspec import Struct
 from ipcrt._base import kernel
 from ipcrt._base.names import RESERVED_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.peer import Peer
-from ipcrt._daemon.dispatcher.queues import Queue
-from ipcrt._daemon.dispatcher.quotas import Account
-from ipcrt._daemon.dispatcher.segment import Slot
+from ipcrt._daemon.dispatcher.apps.connection import Peer
+from ipcrt._daemon.dispatcher.base.quotas import Account
+from ipcrt._daemon.dispatcher.base.segment import Slot
+from ipcrt._daemon.dispatcher.queues.queue import Queue
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 

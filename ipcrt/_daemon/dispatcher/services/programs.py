@@ -14,7 +14,7 @@ import msgspec
 from ipcrt._base import signals
 from ipcrt._base.home import Home
 from ipcrt._client import launch
-from ipcrt._daemon.dispatcher.loop import Loop
+from ipcrt._daemon.dispatcher.base.loop import Loop
 
 log = logging.getLogger("ipcrt.triggers")
 

@@ -3,7 +3,7 @@
 import hmac
 import secrets
 
-from ipcrt._daemon.dispatcher.storage import Storage
+from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.store import database
 
 SIGNATURE_DIGITS = 16

@@ -8,10 +8,10 @@ from contextlib import suppress
 
 from ipcrt._base import names
 from ipcrt._config.policy import Steps, Who
-from ipcrt._daemon.dispatcher.app import App, Route
-from ipcrt._daemon.dispatcher.directory import Directory, NoRoute
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
+from ipcrt._daemon.dispatcher.apps.app import App, Route
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory, NoRoute
 from ipcrt._protocol import control
 from ipcrt.errors import Conflict, Denied, Full, NoSuchQueue
 

@@ -11,10 +11,10 @@ from msgspec import structs
 from ipcrt._base import names
 from ipcrt._config import Config
 from ipcrt._config.policy import Policy, Steps, Who
-from ipcrt._daemon.dispatcher.app import App
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.replies import Replies
-from ipcrt._daemon.dispatcher.tracers import Tracers
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.replies import Replies
+from ipcrt._daemon.dispatcher.routing.tracers import Tracers
 from ipcrt._daemon.links.protocol.routing import Router
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Denied, NoSuchQueue

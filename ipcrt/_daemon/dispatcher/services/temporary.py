@@ -11,13 +11,13 @@ from collections import defaultdict
 from functools import partial
 
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher import descriptors
-from ipcrt._daemon.dispatcher.app import App
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.quotas import Quotas, out_of_descriptors
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base import descriptors
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.quotas import Quotas, out_of_descriptors
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._protocol import control
 from ipcrt._protocol.settings import QueueSettings
 

@@ -7,9 +7,9 @@ the system that the request reached, which lets the reply out from there.
 
 from ipcrt._base.names import REPLY_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
 from ipcrt._protocol.settings import QueueSettings
 from ipcrt.errors import Denied
 

@@ -3,10 +3,10 @@
 from contextlib import suppress
 
 from ipcrt._base import names
-from ipcrt._daemon.dispatcher.app import App
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.peer import Asked
-from ipcrt._daemon.dispatcher.post import Post
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.system_messages import Post
 from ipcrt._protocol import control
 from ipcrt.errors import Denied, Full
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.segment import Segment
+from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._protocol import settings
 from ipcrt._protocol.control import QueueInfo, Waiter
 from ipcrt._protocol.counters import KINDS

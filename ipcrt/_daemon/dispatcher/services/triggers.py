@@ -8,10 +8,10 @@ from graphlib import CycleError, TopologicalSorter
 from ipcrt._base.home import Home
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.loop import Loop, Timer
-from ipcrt._daemon.dispatcher.post import PRIORITY, Post
-from ipcrt._daemon.dispatcher.programs import Programs
-from ipcrt._daemon.dispatcher.queues import Queue
+from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
+from ipcrt._daemon.dispatcher.queues.queue import Queue
+from ipcrt._daemon.dispatcher.routing.system_messages import PRIORITY, Post
+from ipcrt._daemon.dispatcher.services.programs import Programs
 from ipcrt._protocol.settings import Trigger
 from ipcrt.errors import Conflict
 

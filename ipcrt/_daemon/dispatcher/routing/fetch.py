@@ -9,11 +9,11 @@ from typing import Any, TypeVar
 
 from ipcrt._base import kernel
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import App, origin_bytes
-from ipcrt._daemon.dispatcher.arenas import Arenas
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.peer import Asked
+from ipcrt._daemon.dispatcher.apps.app import App, origin_bytes
+from ipcrt._daemon.dispatcher.apps.arenas import Arenas
+from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.store.reader import Reader, read_payload
 from ipcrt._protocol import control
 from ipcrt.errors import not_on_a_broker

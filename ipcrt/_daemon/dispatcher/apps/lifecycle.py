@@ -15,11 +15,11 @@ from typing import TYPE_CHECKING, Any
 from ipcrt._base import kernel, names
 from ipcrt._config.policy import Who
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher import descriptors
-from ipcrt._daemon.dispatcher.app import LANES_COST, App
-from ipcrt._daemon.dispatcher.peer import Asked, Peer
-from ipcrt._daemon.dispatcher.queues import filled_in
-from ipcrt._daemon.dispatcher.quotas import out_of_descriptors, refusal_for
+from ipcrt._daemon.dispatcher.apps.app import LANES_COST, App
+from ipcrt._daemon.dispatcher.apps.connection import Asked, Peer
+from ipcrt._daemon.dispatcher.base import descriptors
+from ipcrt._daemon.dispatcher.base.quotas import out_of_descriptors, refusal_for
+from ipcrt._daemon.dispatcher.queues.queue import filled_in
 from ipcrt._protocol import control
 from ipcrt.errors import Conflict, NameTaken
 

@@ -10,10 +10,10 @@ from msgspec import Meta, Struct
 from ipcrt._base import names
 from ipcrt._config.policy import Steps
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.app import intern, origin_bytes
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.loop import Loop
-from ipcrt._daemon.dispatcher.queues import Queues
+from ipcrt._daemon.dispatcher.apps.app import intern, origin_bytes
+from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.queues.queue import Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import REASONS, Origin, message_id
 from ipcrt.errors import Error

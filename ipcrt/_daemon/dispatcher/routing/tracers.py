@@ -4,8 +4,8 @@ from typing import Any
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.app import intern
-from ipcrt._daemon.dispatcher.peer import Asked, Peer
+from ipcrt._daemon.dispatcher.apps.app import intern
+from ipcrt._daemon.dispatcher.apps.connection import Asked, Peer
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Denied, Error, Full

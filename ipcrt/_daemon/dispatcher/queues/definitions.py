@@ -8,11 +8,11 @@ from msgspec import structs
 from ipcrt._base import names
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.directory import Directory
-from ipcrt._daemon.dispatcher.queues import Queue, Queues
-from ipcrt._daemon.dispatcher.storage import Storage, Then
-from ipcrt._daemon.dispatcher.topics import Topics
-from ipcrt._daemon.dispatcher.triggers import Triggers, check_no_cycle
+from ipcrt._daemon.dispatcher.base.storage import Storage, Then
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.routing.topics import Topics
+from ipcrt._daemon.dispatcher.services.triggers import Triggers, check_no_cycle
 from ipcrt._daemon.store import database
 from ipcrt._protocol import control
 from ipcrt._protocol.settings import STANDING_DEFAULTS, QueueSettings, Trigger

@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 C_SOURCES := $(shell find csrc -name '*.[ch]')
 C_TESTS := $(shell find tests bench -name '*.[ch]')
+# Tests start thousands of processes, and each would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: build demo test test-brokers test-stomp lint format bench test-links test-kills soak test-limits fuzz test-install test-c model clean
 
@@ -12,7 +14,7 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Installing compiles the extension too, so it is one or the other.
-$(VENV)/.built: pyproject.toml setup.py $(C_SOURCES) | $(BIN)/python
+$(VENV)/.built: pyproject.toml setup.py $(wildcard csrc/*.py) $(C_SOURCES) | $(BIN)/python
 	$(if $(filter pyproject.toml,$?), \
 	    $(BIN)/pip install --quiet --disable-pip-version-check --editable '.[dev]', \
 	    $(BIN)/python setup.py --quiet build_ext --inplace --force)
@@ -82,4 +84,4 @@ model:
 	$(MAKE) -C tests/model
 
 clean:
-	rm -rf $(VENV) .venv-3.* build dist *.egg-info ipcrt/*.so
+	rm -rf $(VENV) .venv-3.* build dist *.egg-info ipcrt/_core.*

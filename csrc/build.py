@@ -1,15 +1,22 @@
-"""Describes the extension to cffi: one file with the core's bindings and the CPython glue."""
+"""Describes the extension to cffi, and writes its stub. One file has the bindings and the glue."""
 
 import re
+import runpy
 from pathlib import Path
 
 from cffi import FFI
 
 SOURCES = Path("csrc")
 
+headers = "".join(
+    (SOURCES / header).read_text() for header in ("shared/constants.h", "dispatcher/api.h")
+)
+declarations = re.sub(r"(?m)^#.*|/\*(?s:.*?)\*/", "", headers)
+generate_stub = runpy.run_path(str(SOURCES / "stub.py"))["generate"]
+Path("ipcrt/_core.pyi").write_text(generate_stub(declarations))
+
 ffi = FFI()
-for header in ("shared/constants.h", "dispatcher/api.h"):
-    ffi.cdef(re.sub(r"(?m)^#.*", "", (SOURCES / header).read_text()))
+ffi.cdef(declarations)
 ffi.set_source(
     "ipcrt._core",
     '#include "dispatcher/api.h"',

@@ -78,9 +78,17 @@ class Home:
             os.makedirs(self.run_path, 0o755, exist_ok=True)
             os.chmod(self.run_path, 0o755)  # The policy, not the umask, says who may connect.
 
+    def resolve(self, path: str) -> str:
+        """Where a file that the configuration names is."""
+        return os.path.join(self.path, os.path.expanduser(path))
+
+    def open_private(self, name: str) -> int:
+        """Open a lock or a token in `data/` for reading and writing; make it if need be."""
+        return os.open(os.path.join(self.data_path, name), os.O_RDWR | os.O_CREAT, 0o600)
+
     def connect(self, wait: bool = True) -> socket.socket:
         """A blocking connection. Raises OSError; TimeoutError if the runtime's backlog is full."""
-        return self._open(partial(_connect, patience=_BACKLOG_SECONDS if wait else 0))
+        return self._open(partial(_connect, timeout=_BACKLOG_SECONDS if wait else 0))
 
     def is_served(self) -> bool:
         with suppress(FileNotFoundError, ConnectionRefusedError):
@@ -119,9 +127,9 @@ class Home:
             raise
 
 
-def _connect(channel: socket.socket, path: str, patience: float) -> None:
+def _connect(channel: socket.socket, path: str, timeout: float) -> None:
     """A blocking connect would wait for ever on the full backlog of a stopped dispatcher."""
-    deadline = time.monotonic() + patience
+    deadline = time.monotonic() + timeout
     channel.setblocking(False)
     while (code := channel.connect_ex(path)) == errno.EAGAIN:
         if time.monotonic() >= deadline:

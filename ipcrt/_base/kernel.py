@@ -3,6 +3,7 @@
 import fcntl
 import os
 import resource
+import select
 import socket
 import struct
 
@@ -18,7 +19,7 @@ ONE_WRITER = FIXED_SIZE | _SEAL_FUTURE_WRITE  # Only the mappings made before it
 
 
 def last_error() -> OSError:
-    """Of this thread's last call to the core."""
+    """The error of this thread's last call to the core."""
     return OSError(ffi.errno, os.strerror(ffi.errno))
 
 
@@ -45,7 +46,7 @@ def memfd_of(data: bytes | memoryview) -> int:
 
 
 def read_and_close(fd: int) -> bytes:
-    """All of a memfd."""
+    """Read all of a memfd, from its start."""
     with open(fd, "rb") as file:
         file.seek(0)
         return file.read()
@@ -56,7 +57,7 @@ def seal(fd: int, seals: int) -> None:
 
 
 def is_sealed(fd: int, seals: int) -> bool:
-    """It may have more: `vm.memfd_noexec` adds one."""
+    """Whether the memfd has at least these seals: `vm.memfd_noexec` adds one."""
     return fcntl.fcntl(fd, _F_GET_SEALS) & seals == seals
 
 
@@ -64,11 +65,21 @@ def pidfd(pid: int) -> int:
     return _checked(lib.ipcrt_pidfd_open(pid))
 
 
+def is_readable(fd: int, timeout: float = 0) -> bool:
+    """Waits up to `timeout`. A pidfd is readable once its process has ended."""
+    poller = select.poll()
+    poller.register(fd, select.POLLIN)
+    return bool(poller.poll(timeout * 1000))
+
+
 def credentials(channel: socket.socket) -> tuple[int, int, int]:
     """The pid, uid and gid of the other end."""
     return struct.unpack("iII", channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12))
 
 
-def allow_most_descriptors() -> None:
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
+def raise_descriptor_limit() -> None:
+    hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
+
+
+allow_most_descriptors = raise_descriptor_limit

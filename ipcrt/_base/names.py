@@ -8,13 +8,14 @@ RESERVED_PREFIX = "ipcrt."
 DEAD_QUEUE = "ipcrt.dead"
 INBOUND_QUEUE = "ipcrt.inbound"  # frames from the bridge manager
 RECEIPTS_QUEUE = "ipcrt.receipts"  # answers from other systems
-LATE_QUEUE = "ipcrt.late"  # replies whose askers have gone
+LATE_QUEUE = "ipcrt.late"  # replies whose requesters have gone
 REPLY_PREFIX = "ipcrt.reply."  # alone, it names an app's own queue of replies
 RUNTIME_APP = "ipcrt.runtime"
 LINK_PREFIX = "ipcrt.link."
 TRANSMISSION_PREFIX = "ipcrt.to."
 OUTGOING_PREFIX = "ipcrt.out."  # what waits to go to a broker
-CARRIER_PREFIX = "ipcrt.for."  # the app that takes it there, and fetches
+BROKER_PORT_PREFIX = "ipcrt.for."  # a gateway's app for one replicated queue
+CARRIER_PREFIX = BROKER_PORT_PREFIX
 MAX_NAME_BYTES: int = lib.IPCRT_MAX_NAME
 
 

@@ -95,7 +95,7 @@ def _parse(traced: control.Traced, with_body: bool) -> Iterator[dict[str, Any]]:
         return address.removesuffix(f"@{traced.system}")
 
     while at < len(traced.log):
-        ffi.buffer(head)[:] = take(ffi.sizeof(head[0]))
+        ffi.buffer(head)[:] = take(ffi.sizeof("struct ipcrt_traced"))
         origin, note = Origin.decode(take(head.origin_size)), take(head.note_size).decode()
         excerpt, headers = take(head.excerpt_size), take(head.headers_size)
         event: dict[str, Any] = {

@@ -1,7 +1,6 @@
 """Requests that an administrator makes of a running system, without connecting as an app."""
 
 import os
-import select
 import socket
 import time
 from contextlib import ExitStack, suppress
@@ -9,10 +8,10 @@ from typing import Any
 
 from ipcrt._base import kernel
 from ipcrt._base.home import Home
-from ipcrt._protocol import control
+from ipcrt._protocol import control, packets
 from ipcrt.errors import NoRuntime, Timeout
 
-_PATIENCE = 30.0
+_TIMEOUT_SECONDS = 30
 
 
 def no_runtime(home: Home, error: OSError | None = None) -> NoRuntime:
@@ -55,11 +54,8 @@ def stop(home: Home) -> None:
             closing.callback(os.close, supervisor)
         with suppress(EOFError):
             _exchange(channel, control.Stop(), None)
-        if supervisor is not None:
-            ended = select.poll()
-            ended.register(supervisor, select.POLLIN)
-            if not ended.poll(2 * _PATIENCE * 1000):
-                raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
+        if supervisor is not None and not kernel.is_readable(supervisor, 2 * _TIMEOUT_SECONDS):
+            raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
 
 
 def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:
@@ -76,15 +72,13 @@ def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:
 
 
 def _exchange(channel: socket.socket, request: control.Request, kind: Any) -> Any:
-    deadline = time.monotonic() + _PATIENCE
-    while not control.send_first(channel, control.encode((1, request))):
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while not packets.send_first(channel, packets.encode((1, request))):
         if time.monotonic() >= deadline:
             break
-        time.sleep(control.RETRY_SECONDS)
-    readable = select.poll()
-    readable.register(channel, select.POLLIN)
-    readable.poll(max(deadline - time.monotonic(), 0) * 1000)
-    received = control.receive(channel, memoryview(bytearray(control.MAX_REPLY)))
+        time.sleep(packets.RETRY_SECONDS)
+    kernel.is_readable(channel.fileno(), max(deadline - time.monotonic(), 0))
+    received = packets.receive(channel, memoryview(bytearray(packets.MAX_REPLY)))
     if received is None:
-        raise Timeout(f"the dispatcher did not answer within {_PATIENCE:.0f} s; is it stopped?")
-    return control.result_of(control.decode_reply(*received), kind)
+        raise Timeout(f"the dispatcher did not answer within {_TIMEOUT_SECONDS} s; is it stopped?")
+    return packets.result_of(packets.decode_reply(*received), kind)

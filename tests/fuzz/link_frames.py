@@ -25,7 +25,7 @@ OUTBOUND = "app@b", "roomy@a", 0
 
 
 class Unchecked:
-    """A forged answer may well settle a message that never arrived, so nothing is accounted for."""
+    """A forged answer may acknowledge a message that never arrived, so nothing is checked."""
 
     def __init__(self, messages):
         self.messages = messages
@@ -38,7 +38,7 @@ def listener(source):
     """System b, with its links up and some messages on their way to a."""
     world = World(0)
     system = world.systems["b"]
-    system.node.reconfigure(network.router("b", source.choice(list(network.TRANSIT))), world.now)
+    system.node.reconfigure(network.router("b", source.choice(list(network.TRANSIT))))
     world.run_for(0.5)
     world.ledger = Unchecked(world.ledger.messages)
     for wire in world.wires.values():
@@ -48,7 +48,7 @@ def listener(source):
         system.send(Message(number, "b", "a", OUTBOUND, "plain", False, payload, system.epoch, 0))
     system.pump()
 
-    def admit(arrival, through, saving, status):
+    def admit(arrival, through, saving, on_verdict):
         if source.below(2):
             return Admitted(through, [], False, Progress.PAUSED)
         return Admitted(max(through, arrival.data.last), [], False)
@@ -57,7 +57,7 @@ def listener(source):
     return world, system
 
 
-def hear(data):
+def receive(data):
     known = {
         str: ["a", "b", "c", "d", "app@a", "roomy@b", "plain"],
         bytes: [Origin(1, "app@a", "plain", "roomy@b", path="a").encode(), b"", b"x"],
@@ -75,13 +75,13 @@ def hear(data):
         route = source.choice([*ROUTES, None]) or [source.value(kind) for kind in ROUTE]
         with contextlib.suppress(frames.BadFrame):
             neighbour = "d" if route[1][-1] == "d" else "a"
-            system.node.receive(neighbour, source.packet([*route, body]), world.now)
+            system.node.receive(neighbour, source.packet([*route, body]))
         system.pump()
         world.run_for(source.choice([0, 0, 0.01, 2]))
-        assert system.node.buffered >= 0
+        assert system.node.receiver.buffered.total >= 0
 
 
 if __name__ == "__main__":
     logging.disable()
-    atheris.Setup(sys.argv, hear)
+    atheris.Setup(sys.argv, receive)
     atheris.Fuzz()

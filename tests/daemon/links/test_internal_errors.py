@@ -38,11 +38,11 @@ if "ipcrt._daemon.dispatcher" in sys.orig_argv:
 FAULTS = [
     ("ipcrt._daemon.links.protocol.node:Node.receive", "before"),
     ("ipcrt._daemon.links.protocol.node:Node.receive", "after"),
-    ("ipcrt._daemon.links.protocol.node:Node.stir", "before"),
+    ("ipcrt._daemon.links.protocol.channels:Channel.schedule", "before"),
     ("ipcrt._daemon.links.protocol.node:Node.pump", "before"),
-    ("ipcrt._daemon.links.protocol.outflow:Outflow.next_body", "after"),
-    ("ipcrt._daemon.links.protocol.outflow:Outflow.hear", "before"),
-    ("ipcrt._daemon.links.protocol.inflow:Inflow.ack", "after"),
+    ("ipcrt._daemon.links.protocol.outbound:OutboundStream.next_body", "after"),
+    ("ipcrt._daemon.links.protocol.outbound:OutboundStream.on_ack", "before"),
+    ("ipcrt._daemon.links.protocol.inbound:InboundStream.ack", "after"),
     ("ipcrt._daemon.dispatcher.links.intake:Intake._decide", "after"),
     ("ipcrt._daemon.dispatcher.links.spools:CoreSpool.pack", "after"),
 ]

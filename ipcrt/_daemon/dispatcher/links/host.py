@@ -1,5 +1,6 @@
 """The dispatcher as the link protocol's `Host`: lanes, queues and the store."""
 
+import time
 from collections.abc import Callable
 
 import msgspec
@@ -26,6 +27,8 @@ _AGEING_SECONDS = 1.0
 
 
 class LinkHost:
+    now = staticmethod(time.monotonic)
+
     def __init__(
         self,
         loop: Loop,
@@ -34,14 +37,19 @@ class LinkHost:
         storage: Storage,
         arenas: Arenas,
         run: Callable[[Callable[[], None]], None],
+        cut_link: Callable[[str, Exception], None],
     ) -> None:
         """`run` calls back into the protocol."""
         self._directory, self._queues, self._storage, self._run = directory, queues, storage, run
         self._arenas, self.intake = arenas, Intake(directory, arenas)
         self._loop, self._defaults_are_ageing = loop, False
+        self._cut_link = cut_link
         self.lanes: dict[str, App] = {}
         self.outlets: dict[str, Queue] = {}
         self._origin = intern(Origin(0, f"{RUNTIME_APP}@{directory.system}", "", ""))
+
+    def cut_link(self, neighbour: str, error: Exception) -> None:
+        self._cut_link(neighbour, error)
 
     def transmit(self, neighbour: str, head: bytes, tail: bytes | memoryview = b"") -> None:
         outlet = self.outlets.get(neighbour)
@@ -58,9 +66,9 @@ class LinkHost:
         return False
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, status: Callable[[Admitted], None]
+        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
     ) -> Admitted:
-        return self.intake.admit(arrival, through, saving, status)
+        return self.intake.admit(arrival, through, saving, on_verdict)
 
     def _then(self, then: Callable[[bool], None]) -> Callable[[Exception | None], None]:
         return lambda error: self._run(lambda: then(error is None))
@@ -73,20 +81,22 @@ class LinkHost:
     def forget_mark(self, source: str, stream: Stream) -> None:
         self._storage.write([database.drop_state(_mark_key(source, stream))])
 
-    def save(self, key: str, value: bytes | None, then: Callable[[bool], None]) -> None:
-        statements = [] if value is None else [database.put_state(key, value)]
-        self._storage.write(statements, self._then(then))
+    def save(self, key: str, value: bytes, then: Callable[[bool], None]) -> None:
+        self._storage.write([database.put_state(key, value)], self._then(then))
+
+    def after_commit(self, then: Callable[[bool], None]) -> None:
+        self._storage.write([], self._then(then))
 
     def give_up(self, system: str, outcome: int, older_than: float) -> None:
         queue = self._queues.by_name.get(TRANSMISSION_PREFIX + system)
         if queue and older_than < 1e9:
             lib.ipcrt_queue_give_up(queue.core, outcome, int(older_than * 1e9))
 
-    def set_reachable(self, system: str, reachable: bool, then: Callable[[], None]) -> None:
+    def set_reachable(self, system: str, reachable: bool) -> None:
         if not reachable:
             self._directory.forget_defaults(system)
         through = EVERYTHING if reachable else lib.ipcrt_last_number()
-        self.save(DOUBT_KEY + system, b"%d" % through, lambda _: then())
+        self.save(DOUBT_KEY + system, b"%d" % through, lambda _: None)
 
     def learn_default(self, to: str, persistent: bool) -> None:
         self._directory.learn_default(to, persistent)

@@ -22,8 +22,8 @@ from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
 from ipcrt._daemon.dispatcher.queues.queue import Queues
 from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.dispatcher.routing.system_messages import MessageId, Post
-from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT
+from ipcrt._daemon.links.protocol.paths import PathState
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Error
@@ -52,7 +52,7 @@ class Inquiries:
         queues: Queues,
         post: Post,
         signer: Signer,
-        reach: Callable[[str], Reach],
+        reach: Callable[[str], PathState],
     ) -> None:
         self._loop, self._directory, self._post = loop, directory, post
         self._signer, self._reach = signer, reach

@@ -25,7 +25,7 @@ _MAX_DECISIONS = 8192
 _PROGRESS = {
     lib.IPCRT_INTAKE_DONE: Progress.DONE,
     lib.IPCRT_INTAKE_MORE: Progress.MORE,
-    lib.IPCRT_INTAKE_IN_LINE: Progress.IN_LINE,
+    lib.IPCRT_INTAKE_IN_LINE: Progress.WAITING,
     lib.IPCRT_INTAKE_PAUSED: Progress.PAUSED,
 }
 _REFUSED = {lib.IPCRT_REJECTED: lib.IPCRT_EVICTED, lib.IPCRT_NEVER_FITS: lib.IPCRT_TOO_LARGE}
@@ -100,7 +100,7 @@ class Intake:
         return queue, arrived
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, status: Callable[[Admitted], None]
+        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
     ) -> Admitted:
         data, intake, queue = arrival.data, arrival.state, None
         if len(self._decisions) > _MAX_DECISIONS:
@@ -138,22 +138,22 @@ class Intake:
         refused = [(r.first, r.last, r.outcome) for r in intake.refused[0:count]] if count else []
         admitted = Admitted(intake.through, refused, intake.durable, _PROGRESS[result], persistent)
         if result == lib.IPCRT_INTAKE_IN_LINE:
-            self._in_line[ticket := intake.ticket] = intake.in_line, status
-            admitted.leave_line = lambda: lib.ipcrt_intake_leave_line(ticket)
+            self._in_line[ticket := intake.ticket] = intake.in_line, on_verdict
+            admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(ticket)
         return admitted
 
     def hear_status(self, ticket: int, code: int) -> None:
         """A second one, for the commit, is ignored: the mark's own save tells of that."""
         if ticket not in self._in_line:
             return
-        number, status = self._in_line.pop(ticket)
+        number, on_verdict = self._in_line.pop(ticket)
         if code in (lib.IPCRT_DONE, lib.IPCRT_PLACED):
-            status(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
+            on_verdict(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
         elif code in _REFUSED:
-            status(Admitted(number, [(number, number, _REFUSED[code])], durable=True))
+            on_verdict(Admitted(number, [(number, number, _REFUSED[code])], durable=True))
         else:
             paused = code == lib.IPCRT_NOT_STORED
-            status(Admitted(0, [], False, Progress.PAUSED if paused else Progress.MORE))
+            on_verdict(Admitted(0, [], False, Progress.PAUSED if paused else Progress.MORE))
 
 
 def _outcome_of(error: Error) -> int:

@@ -21,10 +21,10 @@ from ipcrt._daemon.dispatcher.links.receipts import Receipts, pop
 from ipcrt._daemon.dispatcher.links.spools import CoreSpool, Spools
 from ipcrt._daemon.dispatcher.queues.queue import Queue
 from ipcrt._daemon.links.protocol import lineage
-from ipcrt._daemon.links.protocol.channel import Reach
 from ipcrt._daemon.links.protocol.frames import BadFrame, Refusal
 from ipcrt._daemon.links.protocol.host import Mark
 from ipcrt._daemon.links.protocol.node import Node
+from ipcrt._daemon.links.protocol.paths import PathState
 from ipcrt._protocol import control
 from ipcrt.errors import NoSuchQueue, Timeout
 
@@ -43,7 +43,13 @@ class Links:
     def __init__(self, system: "System", state: dict[str, bytes]) -> None:
         self._system, self._loop, directory = system, system.loop, system.directory
         self._host = host = LinkHost(
-            self._loop, directory, system.queues, system.storage, system.arenas, self._run
+            self._loop,
+            directory,
+            system.queues,
+            system.storage,
+            system.arenas,
+            self._run,
+            self._failed,
         )
         marks = (state[key] for key in state if key.startswith(MARK_KEY))
         self._node = Node(
@@ -51,10 +57,8 @@ class Links:
             host,
             directory.router,
             directory.epoch,
-            time.monotonic(),
             [msgspec.msgpack.decode(mark, type=Mark) for mark in marks],
             state.get(lineage.KEY),
-            self._failed,
         )
         self._receipts = Receipts(
             directory, system.post, system.signer, system.sessions.by_id_prefix.get
@@ -72,7 +76,7 @@ class Links:
         self._show_is_due = False
         self._loop.on_notice[lib.IPCRT_SPOOLED] = self._spooled
         self._loop.on_notice[lib.IPCRT_INTAKE_STATUS] = self._courier
-        self._loop.on_notice[lib.IPCRT_ROOM] = lambda _: self._pump(time.monotonic())
+        self._loop.on_notice[lib.IPCRT_ROOM] = lambda _: self._pump()
         for queue, read in (
             (directory.inbound, self._read_frames),
             (directory.receipts, self._read_receipts),
@@ -112,7 +116,7 @@ class Links:
         """A step of the protocol, and then whatever it has made due."""
         with self._contained():
             step()
-        self._pump(time.monotonic())
+        self._pump()
 
     def reconfigure(self, rules_changed: bool) -> None:
         directory = self._system.directory
@@ -122,8 +126,8 @@ class Links:
                 app.peer.end(orderly=True)
         if rules_changed:
             with self._contained():
-                self._node.review_waiters()
-        self._run(lambda: self._node.reconfigure(directory.router, time.monotonic()))
+                self._node.receiver.review_waiters()
+        self._run(lambda: self._node.reconfigure(directory.router))
 
     def link_up(self, app: App, outlet: Queue) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
@@ -131,20 +135,20 @@ class Links:
         self._errors.pop(neighbour, None)
         self._by_origin.clear()
         with self._contained(neighbour):
-            self._node.set_link(neighbour, True, now := time.monotonic())
+            self._node.set_link(neighbour, True)
             for spool in list(self._spools.open.values()):  # A failure may have cut a stir short.
-                if spool.key not in self._node.channel(spool.system).outflows:
-                    self._stir(spool, now)
-        self._pump(time.monotonic())
+                if spool.key not in self._node.channels.to(spool.system).streams:
+                    self._node.channels.schedule(spool)
+        self._pump()
         self.show()
 
     def link_down(self, app: App) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
         with self._contained(neighbour):
-            self._node.set_link(neighbour, False, time.monotonic())
+            self._node.set_link(neighbour, False)
         del self._host.lanes[neighbour], self._host.outlets[neighbour]
         self._by_origin.clear()
-        self._pump(time.monotonic())
+        self._pump()
         self.show()
 
     def show(self) -> None:
@@ -157,21 +161,21 @@ class Links:
         self.show()
         self._inquiries.start()
 
-    def _reach(self, system: str) -> Reach:
-        self._node.now = time.monotonic()
+    def _reach(self, system: str) -> PathState:
         with self._contained(system):
-            return self._node.channel(system).reach()
+            return self._node.channels.to(system).reach()
         return "down"
 
-    def _pump(self, now: float) -> None:
+    def _pump(self) -> None:
         try:
-            self._node.pump(now)
+            self._node.pump()
         except Exception as error:
             self._failed(None, error)
         if not self._show_is_due:
             self._show_is_due = True
             self._loop.call_later(_SHOW_AFTER_SECONDS, self._show_late)
-        if self._timer and self._timer[0] <= now + self._node.least_sleep:
+        now = time.monotonic()
+        if self._timer and self._timer[0] <= now + self._node.min_sleep:
             return
         wake_at = self._node.wake_at
         if wake_at is not None and not (self._timer and self._timer[0] <= wake_at):
@@ -181,39 +185,32 @@ class Links:
 
     def _wake(self) -> None:
         self._timer = None
-        self._pump(time.monotonic())
+        self._pump()
 
     def _spooled(self, _: Any) -> None:
-        now = time.monotonic()
         while spool := self._spools.next_stirred():
-            self._stir(spool, now)
-        self._pump(now)
-
-    def _stir(self, spool: CoreSpool, now: float) -> None:
-        try:
-            self._node.stir(spool.system, spool.key, spool, now)
-        except Exception as error:
-            self._failed(self._node.channel(spool.system).paths.hop or spool.system, error)
+            self._node.channels.schedule(spool)
+        self._pump()
 
     def _loaded(self, spool: CoreSpool) -> None:
-        self._stir(spool, now := time.monotonic())
-        self._pump(now)
+        self._node.channels.schedule(spool)
+        self._pump()
 
     def _courier(self, notice: Any) -> None:
         self._run(lambda: self._host.intake.hear_status(notice.subject, notice.code))
 
     def _read_frames(self) -> None:
-        queue, now = self._system.directory.inbound.core, time.monotonic()
+        queue = self._system.directory.inbound.core
         frame = self._frame
         for _ in range(_FRAMES_A_TURN):
             if not lib.ipcrt_frame_next(queue, frame):
                 break
             if lane := self._lane_of(frame.id_prefix):
-                self._receive(*lane, ffi.buffer(frame.bytes, frame.size), now)
+                self._receive(*lane, ffi.buffer(frame.bytes, frame.size))
         else:
             lib.ipcrt_frame_release(frame)
             self._loop.call_later(0, self._read_frames)
-        self._pump(now)
+        self._pump()
 
     def _lane_of(self, origin: int) -> tuple[str, App] | None:
         """None for a frame that was left by a connection that has ended."""
@@ -225,9 +222,9 @@ class Links:
             )
         return self._by_origin[origin]
 
-    def _receive(self, neighbour: str, app: App, frame: memoryview, now: float) -> None:
+    def _receive(self, neighbour: str, app: App, frame: memoryview) -> None:
         try:
-            self._node.receive(neighbour, frame, now)
+            self._node.receive(neighbour, frame)
         except BadFrame as error:
             self._errors[neighbour] = f"{neighbour!r} sent a bad frame: {error}"
             log.warning("closed the link: %s", self._errors[neighbour])
@@ -260,14 +257,14 @@ class Links:
             self._node,
             self._system.queues.by_name[TRANSMISSION_PREFIX + system].counters,
         )
-        channel = node.channel(system)
-        link, via = self._system.directory.config.link.get(system), channel.paths.hop
+        channel = node.channels.to(system)
+        link, via = self._system.directory.config.link.get(system), channel.hop
         neighbour = link is not None
-        awaited = link is not None and not link.address and system not in node.up
+        awaited = link is not None and not link.address and system not in node.neighbours.up
         return control.LinkStatus(
             name=system,
             neighbour=neighbour,
-            state="up" if (system in node.up if neighbour else via) else "down",
+            state="up" if (system in node.neighbours.up if neighbour else via) else "down",
             via=via,
             last_error=self._errors.get(system)
             or channel.last_error
@@ -300,11 +297,10 @@ class Links:
                 finish(NoSuchQueue(f"{outcome.by!r} gives no route to {system!r}; see its log"))
 
         def probe() -> None:
-            node.now = time.monotonic()
-            usable = (hop for hop in directory.router.hops(system) if hop in node.up)
+            usable = iter(node.neighbours.usable_hops(system))
             with self._contained(system):
-                if hop := node.keep_path(system) or next(usable, None):
-                    node.probe(system, hop, pinged)
+                if hop := node.channels.to(system).find_hop() or next(usable, None):
+                    node.greetings.probe(system, hop, pinged)
             timers.append(self._loop.call_later(_PING_AGAIN_SECONDS, probe))
 
         late = Timeout(

@@ -9,9 +9,8 @@ from ipcrt._base.names import TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.routing.fetch import Payload
-from ipcrt._daemon.links.protocol.frames import Refused
+from ipcrt._daemon.links.protocol.frames import Refused, SpoolKey
 from ipcrt._daemon.links.protocol.host import Packed
-from ipcrt._daemon.links.protocol.outflow import Key
 from ipcrt._daemon.store.reader import Reader
 
 log = logging.getLogger("ipcrt.links")
@@ -27,7 +26,7 @@ class CoreSpool:
         self._owner, self._core, self._priority = owner, core, priority
         key = ffi.unpack(lib.ipcrt_spool_retain(core, _size), _size[0])
         sender, to, queue, _ = key.decode().split("\0")
-        self.key: Key = sender, to, priority
+        self.key: SpoolKey = sender, to, priority
         self.system = queue.removeprefix(TRANSMISSION_PREFIX)
         self._packed = ffi.new("struct ipcrt_packed *")
         self._loaded: tuple[int, bytes | None] = 0, None  # a large payload from the disk
@@ -89,7 +88,7 @@ class CoreSpool:
         if not self._closed:
             self._owner.on_loaded(self)
 
-    def settle(self, epoch: int, through: int, refused: list[Refused]) -> bool:
+    def ack(self, epoch: int, through: int, refused: list[Refused]) -> bool:
         runs = sorted(refused) or ffi.NULL
         return bool(
             lib.ipcrt_spool_ack(self._core, self._priority, epoch, through, runs, len(refused))

@@ -1,4 +1,6 @@
 """The protocol between the dispatchers of linked systems. docs/wire.md describes it.
 
-It does no I/O: `Node` takes frames and the time, and acts through a `Host`.
+It does no I/O. Start at `node`, which takes frames and acts through the `Host` of `host`. It sends
+through `channels` (of `outbound` streams), receives through `receiver` (of `inbound` streams), and
+forwards through `transit`. Those three share `greetings` and `neighbours`.
 """

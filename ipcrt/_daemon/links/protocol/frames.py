@@ -18,26 +18,30 @@ Path = Annotated[list[Name], Meta(min_length=1, max_length=HOP_LIMIT + 1)]
 Outcome = Annotated[int, Meta(ge=lib.IPCRT_EXPIRED, le=lib.IPCRT_CORRUPT)]
 EncodedOrigin = Annotated[bytes, Meta(max_length=lib.IPCRT_MAX_ORIGIN)]
 Refused = tuple[Number, Number, Outcome]  # the first and last number of a run of messages, and why
+SpoolKey = tuple[str, str, int]  # sender, to, priority: a stream without its epoch
+Reason = Literal["down", "no_route", "forbidden"]
+StoreChange = Literal["", "wiped", "restored"]
 
 
 class BadFrame(Exception):
-    """It cannot have come from a working ipcrt."""
+    """A frame that cannot have come from a working ipcrt."""
 
 
 class Stream(Struct, array_like=True, frozen=True):
-    """Messages that must stay in order. The epoch is that of the origin when they were sent."""
+    """Messages that must stay in order. The epoch is that of the source when they were sent."""
 
     sender: Address
     to: Address
     priority: Annotated[int, Meta(ge=0, lt=lib.IPCRT_PRIORITIES)]
     epoch: Number
 
+    @property
+    def spool_key(self) -> SpoolKey:
+        return self.sender, self.to, self.priority
+
 
 class Body(Struct, array_like=True, tag_field="kind"):
     pass
-
-
-StoreChange = Literal["", "wiped", "restored"]
 
 
 class Greeting(Body, tag=0):
@@ -56,10 +60,10 @@ class Data(Body, tag=1):
     stream: Stream
     token: tuple[Number, Number]
     round: Number
-    after: Number  # the message before `first`; 0 if all before it are settled
+    after: Number  # the message before `first`; 0 if all before it are acknowledged
     first: Number
     last: Number
-    settled: Number  # refusals up to here are on the origin's disk
+    settled: Number  # refusals up to here are on the source's disk
     urgent: bool  # someone is waiting for the answer
     large: Annotated[int, Meta(ge=0, le=lib.IPCRT_MAX_BODY + (1 << 17))]  # bytes in segments
     origins: Annotated[list[EncodedOrigin], Meta(max_length=lib.IPCRT_BATCH_ORIGINS)]
@@ -75,7 +79,7 @@ class Segment(Body, tag=2):
 
 
 class Poll(Body, tag=3):
-    """Says how far the origin has sent, and asks for an Ack."""
+    """Says how far the source has sent, and asks for an Ack."""
 
     stream: Stream
     round: Number
@@ -88,10 +92,10 @@ class Ack(Body, tag=4):
     stream: Stream
     through: Number  # every message up to here has arrived or is among `refused`
     refused: list[Refused]
-    received: Number  # those up to here are with the destination, whole
-    partial: tuple[Number, Number]  # a message of which only so many bytes are
+    received: Number  # the destination holds every message up to here, whole
+    partial: tuple[Number, Number]  # a message that it holds in part, and how many bytes
     gap: Number | None  # the round in which something went missing
-    idle: bool  # the destination would like to forget the stream
+    idle: bool  # the destination asks to retire the stream
     persistent: bool | None  # the default of the queue
 
 
@@ -106,7 +110,7 @@ class Refusal(Body, tag=6):
     """From a system on the way, in the name of the one that the frame was for."""
 
     by: Name
-    reason: Literal["down", "no_route", "forbidden"]
+    reason: Reason
     probe: Number = 0
     stream: Stream | None = None
     round: Number = 0
@@ -115,13 +119,16 @@ class Refusal(Body, tag=6):
     types: Annotated[list[str], Meta(max_length=lib.IPCRT_BATCH_ORIGINS)] = []  # the forbidden
 
 
+AnyBody = Greeting | Data | Segment | Poll | Ack | Retire | Refusal
+
+
 class Frame(Struct, array_like=True):
     """`path` is the systems passed, from the source on. An answer retraces a path: `back`."""
 
     target: Name
     path: Path
     back: Annotated[list[Name], Meta(max_length=HOP_LIMIT + 1)] | None
-    body: Greeting | Data | Segment | Poll | Ack | Retire | Refusal
+    body: AnyBody
 
 
 encode = msgspec.msgpack.Encoder().encode

@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
-from ipcrt._daemon.links.protocol.frames import Data, Refused, Stream
+from ipcrt._daemon.links.protocol.frames import Data, Refused, SpoolKey, Stream
 
 
 class Packed(Struct):
@@ -26,24 +26,27 @@ class Packed(Struct):
 class Spool(Protocol):
     """The messages of one sender, address and priority in a transmission queue, by number.
 
-    Packing one counts a transmission. While any is unaccounted for, only `settle` can remove it.
+    Packing a message counts a transmission. While one is unaccounted for, only `ack` removes it.
     """
+
+    system: str
+    key: SpoolKey
 
     def pack(self, after: int, epoch: int, budget: int) -> Packed | None:
         """The next messages, if they are of `epoch` or that is 0."""
 
     def read(self, number: int, offset: int, size: int) -> memoryview | None:
-        """Part of a large payload. With None, the spool is stirred when it has been read."""
+        """Part of a large payload. With None, the spool is scheduled once it has been read."""
 
     def holds(self, number: int) -> bool: ...
 
-    def settle(self, epoch: int, through: int, refused: list[Refused]) -> bool:
+    def ack(self, epoch: int, through: int, refused: list[Refused]) -> bool:
         """Remove packed messages, the refused ones as dead letters. Were any on disk?"""
 
     def bounce(self, first: int, last: int, forbidden: list[str]) -> bool:
         """One transmission of these did not get through. Were any dead-lettered?
 
-        Those are the ones whose type is forbidden, and that have no transmission left in doubt.
+        A message is dead-lettered if its type is forbidden and no transmission is left in doubt.
         """
 
     def is_empty(self) -> bool: ...
@@ -66,17 +69,19 @@ class Arrival(Struct):
 class Progress(enum.Enum):
     DONE = enum.auto()
     MORE = enum.auto()  # call again at once
-    IN_LINE = enum.auto()  # the next message is waiting for a place; a verdict will come
+    WAITING = enum.auto()  # the next message is waiting for a place; a verdict will come
     PAUSED = enum.auto()  # call again when a save has ended, a segment has come, or later
 
 
 class Admitted(Struct):
+    """The verdicts on a stream's next messages, up to `through`."""
+
     through: int
     refused: list[Refused]
-    durable: bool  # they stand or fall with the next commit, so the mark must be in it
+    durable: bool  # they depend on the next commit, so the mark must be in that commit
     progress: Progress = Progress.DONE
     persistent: bool | None = None  # the default of the queue
-    leave_line: Callable[[], None] | None = None
+    cancel_wait: Callable[[], None] | None = None
 
 
 class Mark(Struct, array_like=True, frozen=True):
@@ -89,6 +94,12 @@ class Mark(Struct, array_like=True, frozen=True):
 
 
 class Host(Protocol):
+    def now(self) -> float:
+        """Seconds on a monotonic clock."""
+
+    def cut_link(self, neighbour: str, error: Exception) -> None:
+        """Work for this neighbour has raised. Cut the link later, so that it is all sent again."""
+
     def transmit(self, neighbour: str, head: bytes, tail: bytes | memoryview = b"") -> None:
         """A frame, in two parts. It may be lost, but overtakes none to the same neighbour."""
 
@@ -96,11 +107,11 @@ class Host(Protocol):
         """After a False, `Node.pump` is called when there is."""
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, verdict: Callable[[Admitted], None]
+        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
     ) -> Admitted:
         """Put the messages after `through` in their queue, in order. Raises BadFrame.
 
-        While an earlier mark is `saving`, what is admitted is durable, and nothing gets in line.
+        While an earlier mark is `saving`, what is admitted is durable, and nothing is WAITING.
         """
 
     def save_mark(self, mark: Mark, then: Callable[[bool], None]) -> None:
@@ -108,13 +119,16 @@ class Host(Protocol):
 
     def forget_mark(self, source: str, stream: Stream) -> None: ...
 
-    def save(self, key: str, value: bytes | None, then: Callable[[bool], None]) -> None:
-        """Calls back once this and all earlier changes are on disk. None saves only those."""
+    def save(self, key: str, value: bytes, then: Callable[[bool], None]) -> None:
+        """Calls back with whether the value is on disk."""
+
+    def after_commit(self, then: Callable[[bool], None]) -> None:
+        """Calls back with whether all changes so far are on disk."""
 
     def give_up(self, system: str, outcome: int, older_than: float) -> None:
         """Dead-letter what waits for the system, is that old, and is not in doubt."""
 
-    def set_reachable(self, system: str, reachable: bool, then: Callable[[], None]) -> None:
+    def set_reachable(self, system: str, reachable: bool) -> None:
         """Record whether stored messages for the system may be in doubt after a crash."""
 
     def learn_default(self, to: str, persistent: bool) -> None: ...

@@ -1,7 +1,7 @@
 """Noticing that another system's store has been wiped or restored.
 
 A store has a random id, and a history: the epoch of each recent start, with a tick that advances
-when traffic changes the store. Each system remembers the last that it heard of the others'.
+when traffic changes the store. Each system remembers the last that it saw of the others'.
 """
 
 import logging
@@ -41,13 +41,14 @@ class Lineage:
         self.unsaved = self._saving = False
         self._saved_at = -_SAVE_EVERY
 
-    def advance(self, system: str, now: float) -> None:
+    def advance(self, system: str) -> None:
         """Traffic with the system has changed the store, or is about to begin."""
         remember(self._to_tell, system, None)
         self.unsaved = True
-        self.tick(now)
+        self.tick()
 
-    def tick(self, now: float) -> None:
+    def tick(self) -> None:
+        now = self._host.now()
         if not self.unsaved or self._saving or now - self._saved_at < _SAVE_EVERY:
             return
         epoch, tick = self._state.history[-1]
@@ -64,7 +65,7 @@ class Lineage:
 
         self._host.save(KEY, msgspec.json.encode(self._state), saved)
 
-    def hear(self, system: str, greeting: Greeting, now: float) -> StoreChange:
+    def on_greeting(self, system: str, greeting: Greeting) -> StoreChange:
         """Returns what has become of that system's store, which it cannot know by itself."""
         if greeting.your_store:
             log.warning(
@@ -78,7 +79,7 @@ class Lineage:
         epoch, tick = greeting.history[-1] if greeting.history else (0, 0)
         running = greeting.token[0]
         if running in self._ended.get(system, ()):
-            return ""  # It has been overtaken by one from a later start.
+            return ""  # The greeting was overtaken by one from a later start.
         remember(self._ended, system, [past for past in ticks if past != running])
         if known and known[0] != greeting.store:
             change = "wiped"
@@ -88,7 +89,7 @@ class Lineage:
                 system,
             )
         elif known and known[1] == running and (epoch != running or tick <= known[2]):
-            return ""  # Nothing new; it may have been overtaken.
+            return ""  # Nothing new; the greeting may have been overtaken.
         elif known and ticks.get(known[1], 0 if len(ticks) < _KEPT_EPOCHS else known[2]) < known[2]:
             change = "restored"
             log.warning(
@@ -101,7 +102,7 @@ class Lineage:
         if greeting.history and known != (greeting.store, epoch, tick):
             remember(self._state.others, system, (greeting.store, epoch, tick))
             self.unsaved = True
-            self.tick(now)
+            self.tick()
         elif known and not greeting.history:
             del self._state.others[system]
         return change

@@ -4,28 +4,30 @@ A path counts only once a greeting has come back along it, so a message for a sy
 be reached is never put in doubt.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
+from typing import Literal
 
-_PREFERENCE_SECONDS = 1.0  # how long a lesser path waits for a better one to answer
+_PREFERENCE_SECONDS = 1.0  # how long a better path is given to answer
 _FIRST_RETRY, _LAST_RETRY = 0.2, 2.0
+
+PathState = Literal["open", "down", "no_route"]
 
 
 class Paths:
     def __init__(self, probe: Callable[[str], None]) -> None:
         self._probe = probe
-        self.hop: str | None = None
-        self._states: dict[str, str] = {}  # by neighbour: "open", "down" or "no_route"
+        self._states: dict[str, PathState] = {}  # by neighbour
         self._asked_at: dict[str, float] = {}  # of the oldest probe that has no answer
         self._probe_at, self._retry = 0.0, _FIRST_RETRY
 
-    def report(self, hop: str, state: str) -> None:
-        if hop == self.hop and state != "open":
-            self.forget_refusals()  # The lesser paths have not been asked while this one served.
+    def report(self, hop: str, state: PathState, in_use: bool) -> None:
+        if in_use and state != "open":
+            self.forget_refusals()  # Worse paths were not probed while this one was in use.
         self._states[hop] = state
         self._asked_at.pop(hop, None)
 
     def forget(self, hop: str) -> None:
-        """Its link has come or gone."""
+        """Drop what is known of the path, and probe again at once."""
         self._states.pop(hop, None)
         self._asked_at.pop(hop, None)
         self._probe_at, self._retry = 0.0, _FIRST_RETRY
@@ -36,16 +38,15 @@ class Paths:
             self.forget(hop)
 
     def take_no_route(self, hops: Sequence[str]) -> bool:
-        """Whether every path has just said that it does not lead there."""
+        """Whether every hop has refused with `no_route`. If so, the refusals are forgotten."""
         if any(self._states.get(hop) != "no_route" for hop in hops):
             return False
         for hop in hops:
             self.forget(hop)
         return True
 
-    def choose(self, hops: Sequence[str], up: Collection[str], now: float, wanted: bool) -> None:
-        """With `wanted`, probe those that would be better than the one in use."""
-        usable = [hop for hop in hops if hop in up]
+    def choose(self, usable: list[str], in_use: str | None, now: float, wanted: bool) -> str | None:
+        """The best hop that has answered. With `wanted`, better ones are probed."""
         best = next((hop for hop in usable if self._states.get(hop) == "open"), None)
         better = usable[: usable.index(best)] if best else usable
         if wanted and better and now >= self._probe_at:
@@ -55,9 +56,6 @@ class Paths:
                 self._probe(hop)
         undecided = (hop for hop in better if hop not in self._states and hop in self._asked_at)
         waiting = any(now - self._asked_at[hop] < _PREFERENCE_SECONDS for hop in undecided)
-        self.hop = None if waiting and best != self.hop else best
         if best and not better:
             self._retry = _FIRST_RETRY
-
-    def is_best(self, hops: Sequence[str], up: Collection[str]) -> bool:
-        return self.hop is None or self.hop == next((hop for hop in hops if hop in up), None)
+        return None if waiting and best != in_use else best

@@ -14,9 +14,9 @@ class Intake:
     def __init__(self, system):
         self.system, self.world, self.journal = system, system.world, system.journal
         self.depths = dict.fromkeys(SIZES, 0)
-        self.line = deque()
+        self.waiters = deque()
 
-    def admit(self, arrival, through, saving, verdict):
+    def admit(self, arrival, through, saving, on_verdict):
         data, admitted = arrival.data, Admitted(through, [], False)
         batch = [(self.world.ledger.messages[number], end) for number, _, end in walk(data.records)]
         gated = saving or any(message.persistent for message, _ in batch)
@@ -36,7 +36,7 @@ class Intake:
                 payload = b"".join(arrival.segments) if data.large else inline
                 assert payload == message.payload, f"{message} was damaged"
                 if self.depths[queue] >= SIZES[queue]:
-                    return self._wait(admitted, saving, message, verdict)
+                    return self._wait(admitted, saving, message, on_verdict)
                 admitted.durable |= gated
                 self._put(message, queue, admitted.durable, arrival.path)
             admitted.through = max(admitted.through, message.number)
@@ -46,20 +46,20 @@ class Intake:
     def is_duplicate(number, through):
         return number <= through
 
-    def _wait(self, admitted, saving, message, verdict):
+    def _wait(self, admitted, saving, message, on_verdict):
         if saving or admitted.durable:
             return _ended(admitted, Progress.PAUSED)
-        waiter = message, verdict
+        waiter = message, on_verdict
 
-        def leave():
-            if waiter in self.line:
-                self.line.remove(waiter)
-                self.system.later(0, lambda: verdict(Admitted(0, [], False, Progress.MORE)))
+        def cancel():
+            if waiter in self.waiters:
+                self.waiters.remove(waiter)
+                self.system.later(0, lambda: on_verdict(Admitted(0, [], False, Progress.MORE)))
 
         self.world.seen["full pool"] += 1
-        self.line.append(waiter)
-        admitted.leave_line = leave
-        return _ended(admitted, Progress.IN_LINE)
+        self.waiters.append(waiter)
+        admitted.cancel_wait = cancel
+        return _ended(admitted, Progress.WAITING)
 
     def _put(self, message, queue, durable, path=()):
         def arrive():
@@ -80,13 +80,13 @@ class Intake:
 
     def _free_a_place(self):
         self.depths["tight"] -= 1
-        while self.line and self.depths["tight"] < SIZES["tight"]:
-            message, verdict = self.line.popleft()
+        while self.waiters and self.depths["tight"] < SIZES["tight"]:
+            message, on_verdict = self.waiters.popleft()
             if message.persistent and self.journal.refusing:
-                verdict(Admitted(0, [], False, Progress.PAUSED))
+                on_verdict(Admitted(0, [], False, Progress.PAUSED))
             else:
                 self._put(message, "tight", message.persistent)
-                verdict(Admitted(message.number, [], message.persistent))
+                on_verdict(Admitted(message.number, [], message.persistent))
 
 
 def _ended(admitted, progress):

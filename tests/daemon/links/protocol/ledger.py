@@ -4,7 +4,7 @@ from ipcrt._core import lib
 from ipcrt._protocol.origin import REASONS
 
 from .intake import SIZES
-from .network import PATIENCE
+from .network import DEAD_LETTER_AFTER
 
 
 class Ledger:
@@ -26,16 +26,16 @@ class Ledger:
             assert self._latest.get(message.key, 0) < message.number, f"reordered: {message}"
             self._latest[message.key] = message.number
 
-    def bury(self, message, outcome):
+    def dead_letter(self, message, outcome):
         self._note(message, REASONS[outcome])
         rules, waited = self.world.rules_used, self.world.now - message.sent_at
-        patience = PATIENCE[message.source]
+        timeout = DEAD_LETTER_AFTER[message.source]
         deserved = {
             lib.IPCRT_NO_SUCH_QUEUE: message.key[1].partition("@")[0] not in SIZES,
             lib.IPCRT_DENIED: message.type == "denied",
             lib.IPCRT_NO_ROUTE: "closed" in rules
             or ("narrow" in rules and message.type == "secret"),
-            lib.IPCRT_UNREACHABLE: patience.isdigit() and waited >= int(patience) - 1e-6,
+            lib.IPCRT_UNREACHABLE: timeout.isdigit() and waited >= int(timeout) - 1e-6,
         }
         assert deserved[outcome], f"{message} did not deserve {REASONS[outcome]}"
 

@@ -20,7 +20,7 @@ TRANSIT = {
     "closed": "[]",
 }
 SEGMENT_SIZES = {"a": 1024, "b": 1024, "c": 4096, "d": 2048}  # of the links that lead to each
-PATIENCE = {"a": '"never"', "b": '"never"', "c": "2", "d": "2"}
+DEAD_LETTER_AFTER = {"a": '"never"', "b": '"never"', "c": "2", "d": "2"}
 
 
 @functools.cache
@@ -32,7 +32,7 @@ def configuration(name, transit):
             f"[link.{other}]",
             f'fingerprint = "sha256:{other * 64}"',
             f"segment_size = {SEGMENT_SIZES[other]}",
-            f"dead_letter_after = {PATIENCE[name]}",
+            f"dead_letter_after = {DEAD_LETTER_AFTER[name]}",
         ]
     return config.parse("\n".join(lines).encode(), "ipcrt.toml")
 
@@ -71,7 +71,7 @@ class Wire:
         while frames and max(frames[0][0], self.stalled_until) <= world.now + 1e-9:
             frame = frames.popleft()[1]
             world.log(self.source, self.target, frame)
-            target.node.receive(self.source, frame, world.now)
+            target.node.receive(self.source, frame)
         if frames:
             due = max(frames[0][0], self.stalled_until)
             world.later(due - world.now, lambda: self._deliver(frames))

@@ -39,22 +39,22 @@ class Entry:
 
 
 class Spool:
-    def __init__(self, system, target, key):
-        self.system, self.target, self.key = system, target, key
+    def __init__(self, host, system, key):
+        self.host, self.system, self.key = host, system, key
         self.entries = {}
 
-    def stir(self):
+    def schedule(self):
         if self.entries:
-            self.system.node.stir(self.target, self.key, self, self.system.world.now)
+            self.host.node.channels.schedule(self)
 
     def _load(self, entry):
         def loaded():
             for other in self.entries.values():
                 other.loaded = True
-            self.stir()
+            self.schedule()
 
         if not entry.loaded:
-            self.system.later(0.002, loaded)
+            self.host.later(0.002, loaded)
         return entry.loaded
 
     def pack(self, after, epoch, budget):
@@ -95,7 +95,7 @@ class Spool:
     def holds(self, number):
         return number in self.entries
 
-    def settle(self, epoch, through, refused):
+    def ack(self, epoch, through, refused):
         durable = False
         for number, entry in list(self.entries.items()):
             if not entry.held or number > through or entry.message.epoch != epoch:
@@ -106,7 +106,7 @@ class Spool:
         return durable
 
     def bounce(self, first, last, forbidden):
-        buried = False
+        dead_lettered = False
         for number, entry in list(self.entries.items()):
             if number < first:
                 continue
@@ -115,18 +115,18 @@ class Spool:
             entry.deliveries = max(entry.deliveries - 1, 0)
             if not entry.deliveries and entry.message.type in forbidden:
                 self.remove(entry, lib.IPCRT_NO_ROUTE)
-                buried = True
-        return buried
+                dead_lettered = True
+        return dead_lettered
 
     def remove(self, entry, outcome):
         """With an outcome it becomes a dead letter, in the same step."""
-        system, message = self.system, entry.message
+        system, message = self.host, entry.message
         del self.entries[message.number]
 
         def apply():
             stored = system.disk.outbound.pop(message.number, None)
             if outcome and (stored or not message.persistent):
-                system.world.ledger.bury(message, outcome)
+                system.world.ledger.dead_letter(message, outcome)
 
         system.journal.write(apply) if message.persistent else apply()
 

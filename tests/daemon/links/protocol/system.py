@@ -1,4 +1,4 @@
-"""One life of a dispatcher: the real `Node`, and a `Host` for it."""
+"""One run of a dispatcher: the real `Node`, and a `Host` for it."""
 
 from ipcrt._daemon.links.protocol import lineage
 from ipcrt._daemon.links.protocol.node import Node
@@ -18,13 +18,13 @@ class System:
         self.journal = Journal(self)
         self.admit = Intake(self).admit
         marks, saved = disk.marks.values(), disk.state.get(lineage.KEY)
-        self.node = Node(name, self, world.routers[name], self.epoch, world.now, marks, saved)
+        self.node = Node(name, self, world.routers[name], self.epoch, marks, saved)
         for number, message in disk.outbound.items():
             doubted = number <= disk.state.get(("doubt", message.target), 0)
             entry = Entry(message, held=doubted, deliveries=int(doubted), loaded=False)
             self._spool(message).entries[number] = entry
         for spool in self.spools.values():
-            spool.stir()
+            spool.schedule()
         self.pump()
 
     def later(self, seconds, action):
@@ -37,8 +37,9 @@ class System:
 
     def pump(self):
         """The node gets no time that it has not asked for."""
-        self.node.pump(now := self.world.now)
-        if self.timer_at is not None and self.timer_at <= now + self.node.least_sleep:
+        now = self.now()
+        self.node.pump()
+        if self.timer_at is not None and self.timer_at <= now + self.node.min_sleep:
             return
         wake_at = self.node.wake_at
         if wake_at is not None and (self.timer_at is None or wake_at < self.timer_at):
@@ -67,7 +68,7 @@ class System:
             entry.storing = False
             if not committed:
                 spool.entries.pop(message.number, None)
-            spool.stir()
+            spool.schedule()
 
         message.excused = message.persistent
         if message.persistent and self.journal.refusing:
@@ -76,10 +77,16 @@ class System:
         if message.persistent:
             self.journal.write(store, stored, provisional=True)
         else:
-            spool.stir()
+            spool.schedule()
 
     def backlog(self):
         return [entry.message for spool in self.spools.values() for entry in spool.entries.values()]
+
+    def now(self):
+        return self.world.now
+
+    def cut_link(self, neighbour, error):
+        raise error
 
     def transmit(self, neighbour, head, tail=b""):
         self.world.wires[self.name, neighbour].carry(head + tail)
@@ -96,19 +103,21 @@ class System:
         self.journal.write(lambda: self.disk.marks.pop((source, stream), None))
 
     def save(self, key, value, then):
-        state = {} if value is None else {key: value}
-        self.journal.write(lambda: self.disk.state.update(state), then)
+        self.journal.write(lambda: self.disk.state.update({key: value}), then)
+
+    def after_commit(self, then):
+        self.journal.write(then=then)
 
     def give_up(self, system, outcome, older_than):
         newest = self.world.now - older_than
         for spool in self.spools.values():
-            for entry in list(spool.entries.values()) if spool.target == system else ():
+            for entry in list(spool.entries.values()) if spool.system == system else ():
                 if not entry.deliveries and entry.message.sent_at <= newest:
                     spool.remove(entry, outcome)
 
-    def set_reachable(self, system, reachable, then):
+    def set_reachable(self, system, reachable):
         through = EVERYTHING if reachable else len(self.world.ledger.messages)
-        self.save(("doubt", system), through, lambda _: then())
+        self.save(("doubt", system), through, None)
 
     def learn_default(self, to, persistent):
         raise AssertionError("no queue here reports a default")

@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from ipcrt._daemon.links.protocol import bounded, frames, inflow
+from ipcrt._daemon.links.protocol import bounded, frames, inbound
 from ipcrt._daemon.links.protocol.frames import (
     Ack,
     BadFrame,
@@ -16,7 +16,7 @@ from ipcrt._daemon.links.protocol.frames import (
     Stream,
 )
 from ipcrt._daemon.links.protocol.host import Admitted, Progress
-from ipcrt._daemon.links.protocol.outflow import WINDOW_BYTES
+from ipcrt._daemon.links.protocol.outbound import WINDOW_BYTES
 from ipcrt._daemon.links.protocol.routing import Router
 from ipcrt._protocol.origin import Origin
 
@@ -30,14 +30,14 @@ ODD_VALUES = [0, 1, 2**63 - 1, -1, None, True, "", "a", "b", "c", "d", "x\0y", b
 
 def idle_world(transit="open"):
     world = World(0)
-    world.systems["b"].node.reconfigure(network.router("b", transit), world.now)
+    world.systems["b"].node.reconfigure(network.router("b", transit))
     world.run_for(2)
     return world
 
 
-def hear(world, body, target="b", path=("a",), back=None):
+def receive(world, body, target="b", path=("a",), back=None):
     frame = frames.encode(Frame(target, list(path), back, body))
-    world.systems["b"].node.receive(path[-1], frame, world.now)
+    world.systems["b"].node.receive(path[-1], frame)
 
 
 def batch(world, number, large=0, origin=ORIGIN):
@@ -46,7 +46,7 @@ def batch(world, number, large=0, origin=ORIGIN):
     return Data(STREAM, token, 0, number - 1, number, number, 0, False, large, [origin], records)
 
 
-def pause(arrival, through, saving, verdict):
+def pause(arrival, through, saving, on_verdict):
     return Admitted(through, [], False, Progress.PAUSED)
 
 
@@ -59,8 +59,8 @@ def changed(value, chance):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_altered_frames_raise_nothing_but_bad_frame(seed):
-    world, chance, heard = World(seed), random.Random(seed), []
-    world.log = lambda *what: heard.append(what) if isinstance(what[-1], bytes) else None
+    world, chance, carried = World(seed), random.Random(seed), []
+    world.log = lambda *what: carried.append(what) if isinstance(what[-1], bytes) else None
     world.play()
     world.log = lambda *_: None
     for wire in world.wires.values():
@@ -68,10 +68,10 @@ def test_altered_frames_raise_nothing_but_bad_frame(seed):
     for system in world.systems.values():
         system.admit = pause
     refused = 0
-    for source, target, frame in chance.choices(heard, k=2000):
+    for source, target, frame in chance.choices(carried, k=2000):
         altered = msgspec.msgpack.encode(changed(msgspec.msgpack.decode(frame), chance))
         try:
-            world.systems[target].node.receive(source, altered, world.now)
+            world.systems[target].node.receive(source, altered)
         except BadFrame:
             refused += 1
         world.systems[target].pump()
@@ -88,22 +88,22 @@ def test_deep_nesting_is_a_bad_frame():
 def test_a_path_holds_only_names():
     world = idle_world()
     with pytest.raises(BadFrame, match="unprintable"):
-        hear(world, batch(world, 1), path=("a", "x\0y", "c"))
+        receive(world, batch(world, 1), path=("a", "x\0y", "c"))
 
 
 def test_messages_cannot_pass_the_transit_rules_as_an_answer():
     world = idle_world("narrow")
     with pytest.raises(BadFrame, match="answer"):
-        hear(world, batch(world, 1), target="d", back=["d", "b"])
+        receive(world, batch(world, 1), target="d", back=["d", "b"])
 
 
 def test_segments_of_a_forbidden_message_go_no_further():
     world = idle_world("narrow")
     secret = Origin(1, "app@a", "secret", "roomy@d", path="a").encode()
-    hear(world, batch(world, 1, large=10, origin=secret), target="d")
-    hear(world, Segment(STREAM, 0, 1, 0, memoryview(b"classified")), target="d")
+    receive(world, batch(world, 1, large=10, origin=secret), target="d")
+    receive(world, Segment(STREAM, 0, 1, 0, memoryview(b"classified")), target="d")
     assert not any(b"classified" in frame for _, frame in world.wires["b", "d"].frames)
-    hear(world, Segment(STREAM, 0, 2, 0, memoryview(b"permitted")), target="d")
+    receive(world, Segment(STREAM, 0, 2, 0, memoryview(b"permitted")), target="d")
     assert any(b"permitted" in frame for _, frame in world.wires["b", "d"].frames)
 
 
@@ -112,8 +112,8 @@ def test_batches_that_wait_keep_nothing_of_their_frames():
     world.systems["b"].admit = pause
     node = world.systems["b"].node
     frame = bytearray(frames.encode(Frame("b", ["a"], None, batch(world, 1))))
-    node.receive("a", frame, world.now)
-    assert node.buffered
+    node.receive("a", frame)
+    assert node.receiver.buffered.total
     frame.clear()  # A view of it would make this raise.
 
 
@@ -123,8 +123,8 @@ def test_batches_that_wait_count_for_their_origins():
     node = world.systems["b"].node
     for number in range(1, 1000):
         data = msgspec.structs.replace(batch(world, number), origins=[bytes(4000)] * 16)
-        node.receive("a", frames.encode(Frame("b", ["a"], None, data)), world.now)
-    assert WINDOW_BYTES < node.buffered < 3 * WINDOW_BYTES < inflow.MAX_BUFFERED
+        node.receive("a", frames.encode(Frame("b", ["a"], None, data)))
+    assert WINDOW_BYTES < node.receiver.buffered.total < 3 * WINDOW_BYTES < inbound.MAX_BUFFERED
 
 
 @pytest.mark.parametrize("size", [0, 4095, 4096, 65535, 65536, 256 << 10])
@@ -142,17 +142,17 @@ def test_a_batch_found_malformed_later_raises_nothing():
     def malformed(*_):
         raise BadFrame("malformed messages")
 
-    def in_line(arrival, through, saving, verdict):
-        verdicts.append(verdict)
-        return Admitted(through, [], False, Progress.IN_LINE, leave_line=lambda: None)
+    def waiting(arrival, through, saving, on_verdict):
+        verdicts.append(on_verdict)
+        return Admitted(through, [], False, Progress.WAITING, cancel_wait=lambda: None)
 
     world, verdicts = idle_world(), []
-    world.systems["b"].admit = in_line
-    hear(world, batch(world, 1))
-    hear(world, batch(world, 2))
+    world.systems["b"].admit = waiting
+    receive(world, batch(world, 1))
+    receive(world, batch(world, 2))
     world.systems["b"].admit = malformed
     verdicts[0](Admitted(1, [], False))
-    assert world.systems["b"].node.buffered == 0
+    assert world.systems["b"].node.receiver.buffered.total == 0
 
 
 def test_invented_systems_cost_bounded_memory(monkeypatch):
@@ -161,12 +161,13 @@ def test_invented_systems_cost_bounded_memory(monkeypatch):
     world = idle_world()
     node, config = world.systems["b"].node, network.configuration("b", "open")
     routes = {"x*": ["a"], "y*": ["c", "d"]}
-    node.reconfigure(Router(msgspec.structs.replace(config, route=routes)), world.now)
+    node.reconfigure(Router(msgspec.structs.replace(config, route=routes)))
     for number in range(300):
         path = f"x{number}", "a"
-        hear(world, Greeting(0, (1, 1), 1, [(1, 1)]), path=path)
-        hear(world, Greeting(0, (1, 1), 1, []), target=f"y{number}", path=path)
-        hear(world, Ack(STREAM, 1, [], 1, (0, 0), None, True, True), path=path)
-    lineage = node.lineage
-    tables = node.channels, node._heard_by, lineage._state.others, lineage._to_tell, lineage._ended
+        receive(world, Greeting(0, (1, 1), 1, [(1, 1)]), path=path)
+        receive(world, Greeting(0, (1, 1), 1, []), target=f"y{number}", path=path)
+        receive(world, Ack(STREAM, 1, [], 1, (0, 0), None, True, True), path=path)
+    lineage = node.greetings.lineage
+    tables = [node.channels.by_system, node.neighbours.return_paths]
+    tables += lineage._state.others, lineage._to_tell, lineage._ended
     assert max(map(len, tables)) == 50

@@ -7,8 +7,9 @@ import os
 from collections import Counter
 
 import pytest
+from msgspec import structs
 
-from ipcrt._daemon.links.protocol import inflow, outflow
+from ipcrt._daemon.links.protocol import inbound, outbound
 
 from .intake import Intake
 from .world import World
@@ -21,9 +22,9 @@ SHARES = 4
 def play(seed):
     with pytest.MonkeyPatch.context() as patch:
         if seed % 3 == 0:  # So that this little traffic meets the limits.
-            patch.setattr(outflow, "WINDOW_BYTES", 5000)
-            patch.setattr(inflow, "MAX_BUFFERED", 6000)
-            patch.setattr(inflow, "_MAX_REFUSALS", 2)
+            patch.setattr(outbound, "WINDOW_BYTES", 5000)
+            patch.setattr(inbound, "MAX_BUFFERED", 6000)
+            patch.setattr(inbound, "_MAX_REFUSALS", 2)
         try:
             world = World(seed, verbose=bool(REPLAY))
             world.play()
@@ -55,13 +56,11 @@ def test_a_seed_replays_exactly(capsys):
 
 def test_it_fails_without_duplicate_detection(monkeypatch):
     def forgetful(self, data, path):
-        self.mark = inflow._with(
-            self.mark, min(self.mark.through, data.first - 1), self.mark.refused
-        )
-        hear_data(self, data, path)
+        self.mark = structs.replace(self.mark, through=min(self.mark.through, data.first - 1))
+        on_data(self, data, path)
 
-    hear_data = inflow.Inflow.hear_data
-    monkeypatch.setattr(inflow.Inflow, "hear_data", forgetful)
+    on_data = inbound.InboundStream._on_data
+    monkeypatch.setattr(inbound.InboundStream, "_on_data", forgetful)
     with pytest.raises(AssertionError, match="doubled"):
         for seed in range(100):
             play(seed)

@@ -6,7 +6,7 @@ import random
 from collections import Counter
 
 from ipcrt._daemon.links.protocol import frames
-from ipcrt._daemon.links.protocol.node import RETIRE_AFTER
+from ipcrt._daemon.links.protocol.receiver import RETIRE_AFTER
 
 from . import network
 from .disk import Disk
@@ -67,7 +67,7 @@ class World:
         self.run_for(2 * 3600)  # The segments of a message that died with its origin last an hour.
         self.ledger.check_nothing_is_lost()
         for name, system in self.systems.items():
-            assert not system.node.buffered, f"{name} still holds batches"
+            assert not system.node.receiver.buffered.total, f"{name} still holds batches"
             assert not system.disk.marks, f"{name} still has marks: {system.disk.marks}"
             assert system.node.wake_at is None, f"{name} never rests"
 
@@ -127,7 +127,7 @@ class World:
                 self.wires[way].switch(up)
             for name, neighbour in ways:
                 if (system := self.systems[name]).alive:
-                    system.node.set_link(neighbour, up, self.now)
+                    system.node.set_link(neighbour, up)
                     system.pump()
 
     def _outage(self):
@@ -175,10 +175,10 @@ class World:
         name = self.random.choice("bc")
         self._reconfigure(name, self._some_router(name))
         if (system := self.systems["d"]).alive:
-            system.node.review_waiters()
+            system.node.receiver.review_waiters()
 
     def _reconfigure(self, name, router):
         self.routers[name] = router
         if (system := self.systems[name]).alive:
-            system.node.reconfigure(router, self.now)
+            system.node.reconfigure(router)
             system.pump()

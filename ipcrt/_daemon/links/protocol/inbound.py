@@ -1,36 +1,56 @@
-"""The destination's side of one stream: batches in order, each message admitted once."""
+"""The destination's side of one stream: batches in order, each message admitted once.
+
+`mark` says how far messages have been admitted. Acks report only the committed mark, which follows
+it as commits end. The source keeps whatever is not acknowledged, so any batch here may be dropped.
+"""
 
 import logging
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+
+from msgspec import structs
 
 from ipcrt._core import lib
-from ipcrt._daemon.links.protocol.frames import Ack, BadFrame, Data, Poll, Refused, Segment
-from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark, Progress
-from ipcrt._daemon.links.protocol.outflow import FRAME_COST, WINDOW_BYTES
-
-if TYPE_CHECKING:
-    from ipcrt._daemon.links.protocol.node import Node
+from ipcrt._daemon.links.protocol.frames import Ack, BadFrame, Data, Poll, Segment
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Host, Mark, Progress
+from ipcrt._daemon.links.protocol.lineage import Lineage
+from ipcrt._daemon.links.protocol.outbound import FRAME_COST, WINDOW_BYTES
 
 log = logging.getLogger("ipcrt.links")
 
 MAX_BUFFERED = 256 << 20  # over all streams; past it, each keeps only its first batch
 MAX_IN_FIRST_BATCHES = 4 << 30
-_MAX_REFUSALS = 2048  # that the origin has not confirmed; past it, the stream waits
+_MAX_REFUSALS = 2048  # that the source has not settled; past it, the stream waits
 
 
-class Inflow:
-    def __init__(self, node: "Node", mark: Mark, on_disk: bool) -> None:
-        self._node, self._host = node, node.host
-        self.mark = self._committed = mark  # admitted, and safe to report
+class BufferUsage:
+    """The bytes that all streams hold in batches."""
+
+    total = 0
+
+    def add(self, size: int) -> None:
+        self.total += size
+
+
+class InboundStream:
+    def __init__(
+        self,
+        host: Host,
+        lineage: Lineage,
+        usage: BufferUsage,
+        owe_ack: Callable[["InboundStream", bool], None],
+        mark: Mark,
+        on_disk: bool,
+    ) -> None:
+        self._host, self._lineage, self._usage, self._owe_ack = host, lineage, usage, owe_ack
+        self.mark = self._committed = mark
         self.on_disk = on_disk
-        self.path: list[str] = []  # by which the origin was last heard
-        self.heard_at = node.now
-        self.retired_in: int | None = None  # the generation
+        self.path: list[str] = []  # of the latest frame
+        self.received_at = host.now()
+        self.retired_in = 0  # the generation, if any
         self._batches: deque[Arrival] = deque()
         self._buffered = self._saving = self._failures = 0
-        self._leave_line: Callable[[], None] | None = None
+        self._cancel_wait: Callable[[], None] | None = None
         self._gap: int | None = None
         self._persistent: bool | None = None
         self._urgent = False
@@ -51,9 +71,9 @@ class Inflow:
 
     def _may_buffer(self, size: int, first: bool) -> bool:
         if first:
-            return self._node.buffered + size <= MAX_IN_FIRST_BATCHES
+            return self._usage.total + size <= MAX_IN_FIRST_BATCHES
         own = self._buffered - (last.cost if (last := self._incomplete()) else 0)
-        return self._node.buffered + size <= MAX_BUFFERED and own <= 2 * WINDOW_BYTES
+        return self._usage.total + size <= MAX_BUFFERED and own <= 2 * WINDOW_BYTES
 
     def _keep(self, arrival: Arrival, size: int, first: bool) -> bool:
         size += FRAME_COST
@@ -67,9 +87,18 @@ class Inflow:
 
     def _count(self, size: int) -> None:
         self._buffered += size
-        self._node.buffered += size
+        self._usage.add(size)
 
-    def hear_data(self, data: Data, path: list[str]) -> None:
+    def receive(self, body: Data | Segment | Poll, path: list[str]) -> None:
+        self.path, self.received_at = path, self._host.now()
+        if isinstance(body, Data):
+            self._on_data(body, path)
+        elif isinstance(body, Segment):
+            self._on_segment(body)
+        else:
+            self._on_poll(body)
+
+    def _on_data(self, data: Data, path: list[str]) -> None:
         if not 0 < data.first <= data.last or (data.large and not data.origins):
             raise BadFrame("a batch that contradicts itself")
         self._prune(data.settled)
@@ -82,17 +111,17 @@ class Inflow:
         elif data.after > received:
             self._report_gap(data.round)
         else:
-            if incomplete:  # The origin has given that one up, or is sending it in another form.
+            if incomplete:  # The source has given it up, or is sending it in another form.
                 self._drop(self._batches.pop())
-            arrival = Arrival(data, path, self._node.now, [])
+            arrival = Arrival(data, path, self.received_at, [])
             size = len(data.records) + sum(map(len, data.origins)) + sum(map(len, path))
             if self._keep(arrival, size, first=not self._batches):
                 self._batches.append(arrival)
-        self.advance()
-        if self._batches and self._batches[-1].data is data:  # It outlasts its frame.
+        self._advance()
+        if self._batches and self._batches[-1].data is data:  # The batch outlasts its frame.
             data.records = memoryview(bytes(data.records))
 
-    def hear_segment(self, segment: Segment) -> None:
+    def _on_segment(self, segment: Segment) -> None:
         arrival, end = self._incomplete(), segment.offset + len(segment.data)
         if segment.number <= self._received():
             return
@@ -107,17 +136,17 @@ class Inflow:
             arrival.filled = end
             if end == arrival.data.large:
                 self._urgent = True
-                self.advance()
-        self._node.owe_ack(self, self._urgent)
+                self._advance()
+        self._owe_ack(self, self._urgent)
 
-    def hear_poll(self, poll: Poll) -> None:
+    def _on_poll(self, poll: Poll) -> None:
         self._prune(poll.settled)
         arrival = self._incomplete()
         filled = arrival.filled if arrival and arrival.data.last == poll.last else -1
         if poll.last > self._received() and (poll.offset is None or filled < poll.offset):
             self._report_gap(poll.round)
         self._urgent = True
-        self.advance()
+        self._advance()
 
     def _report_gap(self, round: int) -> None:
         first = len(self._batches) == bool(self._incomplete())
@@ -127,27 +156,26 @@ class Inflow:
 
     def _prune(self, settled: int) -> None:
         if self.mark.refused and self.mark.refused[0][1] <= settled:
-            self.mark = _with(self.mark, self.mark.through, _after(self.mark.refused, settled))
-            refused = _after(self._committed.refused, settled)
-            self._committed = _with(self.mark, self._committed.through, refused)
+            self.mark = _pruned(self.mark, settled)
+            self._committed = _pruned(self._committed, settled)
 
-    def advance(self) -> None:
+    def _advance(self) -> None:
         try:
-            while self._batches and not self._leave_line and self._admit_first():
+            while self._batches and not self._cancel_wait and self._admit_first():
                 pass
-        except Exception:  # The origin still has them, and their frames are about to be freed.
+        except Exception:  # The batches' frames are about to be freed.
             self._drop_all()
             raise
-        self._node.owe_ack(self, self._urgent and not self._saving)
+        self._owe_ack(self, self._urgent and not self._saving)
 
     def _resume(self) -> None:
         """Outside `Node.receive`, there is no link to blame for a malformed batch."""
         try:
-            self.advance()
+            self._advance()
         except BadFrame as error:
             log.warning("dropped a bad frame from %r: %s", self.mark.source, error)
         except Exception as error:
-            self._node.on_failure(self.path[-1], error)
+            self._host.cut_link(self.path[-1], error)
 
     def _admit_first(self) -> bool:
         arrival = self._batches[0]
@@ -159,17 +187,17 @@ class Inflow:
                 self._record(Admitted(last, [(first, last, lib.IPCRT_NO_ROUTE)], durable=True))
                 return True
             admitted = self._host.admit(
-                arrival, self.mark.through, bool(self._saving), self._verdict
+                arrival, self.mark.through, bool(self._saving), self._on_verdict
             )
-            self._persistent, self._leave_line = admitted.persistent, admitted.leave_line
+            self._persistent, self._cancel_wait = admitted.persistent, admitted.cancel_wait
             self._record(admitted)
             if admitted.progress is not Progress.DONE:
                 return admitted.progress is Progress.MORE
         self._drop(self._batches.popleft())
         return True
 
-    def _verdict(self, admitted: Admitted) -> None:
-        self._leave_line, self._urgent = None, True
+    def _on_verdict(self, admitted: Admitted) -> None:
+        self._cancel_wait, self._urgent = None, True
         self._record(admitted)
         if admitted.progress is not Progress.PAUSED:
             self._resume()
@@ -178,8 +206,9 @@ class Inflow:
         if admitted.through <= self.mark.through:
             return
         self._urgent |= bool(admitted.refused)
-        self.retired_in = None
-        mark = self.mark = _with(self.mark, admitted.through, self.mark.refused + admitted.refused)
+        self.retired_in = 0
+        refused = self.mark.refused + admitted.refused
+        mark = self.mark = Mark(self.mark.source, self.mark.stream, admitted.through, refused)
         if not admitted.durable and not self._saving:
             self._committed = mark
             return
@@ -193,10 +222,10 @@ class Inflow:
         if done:
             self._saving -= 1
             self._committed = mark
-            self._node.lineage.advance(mark.source, self._node.now)
-            self._node.owe_ack(self, urgent=True)
+            self._lineage.advance(mark.source)
+            self._owe_ack(self, True)
             self._resume()
-        else:  # Those messages are gone again, and the origin still has them.
+        else:  # Those messages are gone again, and the source still has them.
             self._failures += 1
             self._saving, self.mark = 0, self._committed
             self._drop_all()
@@ -208,18 +237,17 @@ class Inflow:
         while self._batches:
             self._drop(self._batches.pop())
 
-    def leave_line(self) -> None:
-        """Have the message that waits for a place looked at afresh."""
-        if self._leave_line:
-            self._leave_line()
+    def cancel_wait(self) -> None:
+        if self._cancel_wait:
+            self._cancel_wait()
 
     def retire(self, through: int, generation: int) -> None:
         if self.is_idle and self.mark.through == through and not self.retired_in:
             self.retired_in = generation
 
     def abandon(self) -> None:
-        """The origin is long silent. If it comes back, it sends again what it still has."""
-        while len(self._batches) > bool(self._leave_line):
+        """The source is long silent. If it comes back, it sends again what it still has."""
+        while len(self._batches) > bool(self._cancel_wait):
             self._drop(self._batches.pop())
 
     def ack(self, idle: bool = False) -> Ack:
@@ -238,9 +266,6 @@ class Inflow:
         )
 
 
-def _with(mark: Mark, through: int, refused: list[Refused]) -> Mark:
-    return Mark(mark.source, mark.stream, through, refused)
-
-
-def _after(refused: list[Refused], settled: int) -> list[Refused]:
-    return [run for run in refused if run[1] > settled]
+def _pruned(mark: Mark, settled: int) -> Mark:
+    """Without the refusals that the source has on its disk."""
+    return structs.replace(mark, refused=[run for run in mark.refused if run[1] > settled])

@@ -1,9 +1,9 @@
-"""The origin's side of one stream: a window of batches in flight, sent again from any gap."""
+"""The source's side of one stream: a window of batches in flight, sent again from any gap."""
 
 from collections import deque
 
 from ipcrt._daemon.links.protocol import records
-from ipcrt._daemon.links.protocol.frames import Ack, Body, Data, Poll, Refusal, Segment, Stream
+from ipcrt._daemon.links.protocol.frames import Ack, Data, Poll, Refusal, Segment, Stream
 from ipcrt._daemon.links.protocol.host import Packed, Spool
 from ipcrt._protocol.origin import Origin
 
@@ -12,18 +12,17 @@ MESSAGE_COST = 256  # counted on top of its bytes, which bounds the window in me
 FRAME_COST = 768  # likewise; about what the destination needs to keep one
 _ACK_EVERY_BYTES = WINDOW_BYTES // 16
 
-Key = tuple[str, str, int]  # sender, to, priority
 
-
-class Outflow:
-    def __init__(self, key: Key, spool: Spool, first_round: int) -> None:
-        self.key, self.spool = key, spool
-        self.stream = Stream(*key, 0)
-        self.settled = 0  # as far as the disk knows
-        self.heard_at = self.polled_at = 0.0
-        self.held_back = False  # until the next tick, after a refusal that settled nothing
+class OutboundStream:
+    def __init__(self, spool: Spool, first_round: int) -> None:
+        self.spool, self.stream = spool, Stream(*spool.key, 0)
+        self.quiet_since = 0.0  # the last ack or poll, or the start of the flight
         self.caught_up = False  # the last frame left nothing to send
-        self.burials = 0  # dead letters made here that are not yet on disk
+        self._settled = 0  # the verdicts up to here are on disk
+        self._backing_off = False  # until the next tick, after a refusal that removed nothing
+        # If later messages arrived before these were saved, a crash could leave the dead letters
+        # seeming to have arrived too.
+        self._unsaved_dead_letters = 0
         self._flight: deque[tuple[int, int]] = deque()  # each batch's last number, and its cost
         self._cost = self._unasked = 0  # in flight, and sent since an ack was last asked for
         self._round = self._first_round = first_round
@@ -35,15 +34,24 @@ class Outflow:
     def in_flight(self) -> bool:
         return bool(self._flight)
 
-    def next_body(self, token: tuple[int, int], budget: int, now: float) -> Body | None:
-        if self.held_back or self.burials:
+    @property
+    def is_finished(self) -> bool:
+        return not self._unsaved_dead_letters and self.spool.is_empty()
+
+    def end_backoff(self) -> bool:
+        """Returns whether there was one."""
+        backing_off, self._backing_off = self._backing_off, False
+        return backing_off
+
+    def next_body(self, token: tuple[int, int], budget: int, now: float) -> Data | Segment | None:
+        if self._backing_off or self._unsaved_dead_letters:
             return None
         self.caught_up = False
         if self._large:
             return self._next_segment(budget)
         if self._cost >= WINDOW_BYTES:
             return None
-        # A new epoch is a new stream, so it waits until the one before is settled.
+        # A new epoch is a new stream, so it waits until the one before is acknowledged.
         after, epoch = (self._flight[-1][0], self.stream.epoch) if self._flight else (0, 0)
         if not (packed := self.spool.pack(after, epoch, budget)):
             return None
@@ -52,9 +60,9 @@ class Outflow:
         else:
             self.caught_up = not packed.more and not packed.large
         if packed.epoch != self.stream.epoch:
-            self.stream, self.settled = Stream(*self.key, packed.epoch), 0
+            self.stream, self._settled = Stream(*self.spool.key, packed.epoch), 0
         if not self._flight:
-            self.heard_at = now
+            self.quiet_since = now
         cost = len(packed.records) + packed.large + packed.count * MESSAGE_COST + FRAME_COST
         self._flight.append((packed.last, cost))
         self._cost += cost
@@ -70,7 +78,7 @@ class Outflow:
             after,
             packed.first,
             packed.last,
-            self.settled,
+            self._settled,
             urgent,
             packed.large,
             packed.origins,
@@ -80,7 +88,7 @@ class Outflow:
     def _withdraw_forbidden(self, packed: Packed) -> None:
         """Cut the batch down to its first run of permitted messages, or of withdrawn ones.
 
-        A forbidden message that is still here is in doubt, so the destination has to settle it.
+        A forbidden message that is still here is in doubt, so it needs the destination's verdict.
         """
         through, types = self._forbidden
         indices = [i for i, one in enumerate(packed.origins) if Origin.decode(one).type in types]
@@ -110,9 +118,9 @@ class Outflow:
             return None
         data = self.spool.read(number, offset, min(budget, self._large - offset))
         if data is None:
-            if not self.spool.holds(number):  # It was found to be damaged.
+            if not self.spool.holds(number):  # The message was found to be damaged.
                 self._rewind(number - 1)
-                self.held_back = True
+                self._backing_off = True
             return None
         self._offset += len(data)
         if self._offset == self._large:
@@ -120,16 +128,16 @@ class Outflow:
         return Segment(self.stream, self._round, number, offset, data)
 
     def poll(self, now: float) -> Poll:
-        self.polled_at = now
+        self.quiet_since = now
         offset = self._offset if self._large else None
-        return Poll(self.stream, self._round, self._flight[-1][0], offset, self.settled)
+        return Poll(self.stream, self._round, self._flight[-1][0], offset, self._settled)
 
-    def hear(self, ack: Ack, now: float) -> bool:
-        """Returns whether it settled anything that was on disk."""
-        durable = self.spool.settle(ack.stream.epoch, ack.through, ack.refused)
+    def on_ack(self, ack: Ack, now: float) -> bool:
+        """Returns whether it removed anything that was on disk."""
+        durable = self.spool.ack(ack.stream.epoch, ack.through, ack.refused)
         if ack.stream != self.stream:
             return durable
-        self.heard_at, self._partial = now, ack.partial
+        self.quiet_since, self._partial = now, ack.partial
         while self._flight and self._flight[0][0] <= ack.through:
             self._cost -= self._flight.popleft()[1]
         if not self._flight:
@@ -139,17 +147,21 @@ class Outflow:
         self._skip_received_segments()
         return durable
 
-    def refused(self, refusal: Refusal) -> bool:
-        """Returns whether it made any dead letters."""
+    def on_refusal(self, refusal: Refusal) -> bool:
+        """Returns whether it made any dead letters. If so, call `dead_letters_saved` in time."""
         if not self._first_round <= refusal.round <= self._round:
             return False  # Transmissions before a restart were not counted.
         if refusal.types and refusal.round == self._round:
             self._forbidden = refusal.last, refusal.types
-        buried = self.spool.bounce(refusal.first, refusal.last, refusal.types)
-        if refusal.stream == self.stream and (buried or refusal.round == self._round):
+        dead_lettered = self.spool.bounce(refusal.first, refusal.last, refusal.types)
+        if refusal.stream == self.stream and (dead_lettered or refusal.round == self._round):
             self._rewind(refusal.first - 1)
-            self.held_back = not buried
-        return buried
+            self._backing_off = not dead_lettered
+        self._unsaved_dead_letters += dead_lettered
+        return dead_lettered
+
+    def dead_letters_saved(self) -> None:
+        self._unsaved_dead_letters -= 1
 
     def _rewind(self, kept: int) -> None:
         self._round += 1
@@ -157,7 +169,7 @@ class Outflow:
             self._cost -= self._flight.pop()[1]
             self._large = 0
 
-    def saved(self, ack: Ack) -> None:
+    def settle(self, ack: Ack) -> None:
         """The effects of `ack` are on disk."""
         if ack.stream == self.stream:
-            self.settled = max(self.settled, ack.through)
+            self._settled = max(self._settled, ack.through)

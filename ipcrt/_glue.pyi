@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, TypeVar, overload
 
 from ipcrt._base.names import Address
 from ipcrt._client import receipt
-from ipcrt._client.connection import Connection
+from ipcrt._client.connection import Connection as _Connection
 from ipcrt._client.message import Death
 from ipcrt._client.selector import Selectors
 from ipcrt._protocol.settings import Match
@@ -226,14 +226,14 @@ class Message:
     _outcome: int
     _died_ns: int
     _content: int
-    _session: Connection
+    _session: _Connection
     _settlement: int
 
 class Receipt:
-    _connection: Connection
+    _connection: _Connection
     _ticket: Ticket
     _to: str
-    def __new__(cls, connection: Connection, ticket: Ticket, to: str, /) -> Self: ...
+    def __new__(cls, connection: _Connection, ticket: Ticket, to: str, /) -> Self: ...
 
 class Loan:
     receipt: Any
@@ -243,7 +243,7 @@ class Loan:
     def _open_on(self, session: Session, route: Route, /) -> memoryview | None: ...
 
 class Endpoint:
-    _connection: Connection
+    _connection: _Connection
     _may_wait: bool
     _receipt_type: builtins.type[Receipt]
     @overload
@@ -350,3 +350,6 @@ def browsed(session: Session, offer: bytes, origin: bytes, payload: Any, /) -> M
 def generation() -> int: ...
 def after_fork() -> None: ...
 def moved(marks: dict[Any, int], /) -> list[Any]: ...
+
+Completion = Ticket
+Connection = Session

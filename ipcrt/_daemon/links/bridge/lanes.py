@@ -33,7 +33,7 @@ class Lanes(Endpoint):
 
     def open(self) -> Operation[None]:
         yield from self._connect()
-        self.line = line = self._lifeline.line
+        self.line = self.connection = line = self._lifeline.line
         self._feed = yield from line.inlets.acquire(None, (None,) * 5, FOREVER)
         self._feed.add_demand(_OFFERS)
 

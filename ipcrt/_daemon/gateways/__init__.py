@@ -1,1 +1,4 @@
-"""Gateways: clients of the dispatcher that speak other protocols."""
+"""Gateways: processes that are apps of the dispatcher, and speak another protocol outwards.
+
+Each is a package whose `__main__` the supervisor runs. One for a broker uses broker_port.py.
+"""

@@ -1,1 +1,5 @@
-"""Carries replicated queues to and from RabbitMQ's quorum queues."""
+"""The gateway between replicated queues and RabbitMQ's quorum queues.
+
+Start with worker.py: each queue has one worker, which keeps a publisher.py and a consumer.py
+connected. mapping.py translates the messages.
+"""

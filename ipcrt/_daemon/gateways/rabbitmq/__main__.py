@@ -5,10 +5,10 @@ from collections.abc import Collection
 
 from ipcrt._config.brokers import Broker
 from ipcrt._daemon.common.supervised import Supervised
-from ipcrt._daemon.gateways.rabbitmq import lenient
+from ipcrt._daemon.gateways.rabbitmq import decoders
 from ipcrt._daemon.gateways.rabbitmq.cluster import Cluster
-from ipcrt._daemon.gateways.rabbitmq.shuttle import carry
 from ipcrt._daemon.gateways.rabbitmq.tasks import end, end_all_others
+from ipcrt._daemon.gateways.rabbitmq.worker import run_worker
 
 
 async def serve(process: Supervised) -> None:
@@ -27,11 +27,11 @@ async def serve(process: Supervised) -> None:
             await stop([queue for queue in running if running[queue][0] != wanted.get(queue)])
             for queue in wanted.keys() - running.keys():
                 cluster = Cluster(process.home, *wanted[queue])
-                running[queue] = wanted[queue], group.create_task(carry(cluster, queue))
+                running[queue] = wanted[queue], group.create_task(run_worker(cluster, queue))
         await stop(list(running))
     await end_all_others()
 
 
 if __name__ == "__main__":
-    lenient.install()
+    decoders.install()
     Supervised("rabbitmq gateway").run(serve)

@@ -1,11 +1,11 @@
-"""What one channel owes the broker, told in as few frames as is safe."""
+"""One channel's acks and nacks, sent to the broker in as few frames as is safe."""
 
 import asyncio
 from functools import partial
 
 import aiormq
 
-from ipcrt._daemon.gateways.rabbitmq.orphans import Job
+from ipcrt._daemon.gateways.rabbitmq.jobs import Job
 
 
 class Acks:
@@ -13,11 +13,11 @@ class Acks:
         self._channel = channel
         self._open: dict[int, None] = {}  # delivery tags, rising
         self._jobs: dict[int, Job] = {}  # by tag, until recalled, or acknowledged to the broker
-        self._last_tag = 0
+        self.last_tag = 0
         self._finished: list[int] = []
         self._returned: list[int] = []
         self._due = asyncio.Event()
-        self.telling = asyncio.Lock()  # While another holds it, the broker is told nothing.
+        self.send_lock = asyncio.Lock()  # Holding it delays every ack and nack.
 
     def __len__(self) -> int:
         return len(self._open)
@@ -25,31 +25,26 @@ class Acks:
     def open_after(self, tag: int) -> int:
         return sum(each > tag for each in self._open)
 
-    def untold_after(self, tag: int) -> int:
-        """How many the broker still counts against the prefetch."""
+    def unsettled_after(self, tag: int) -> int:
+        """How many deliveries the broker still counts against the prefetch."""
         return self.open_after(tag) + sum(each > tag for each in self._finished + self._returned)
-
-    @property
-    def last_tag(self) -> int:
-        return self._last_tag
 
     def open(self, tag: int) -> None:
         # aiormq discards a delivery that follows a cancellation. No multiple ack may cover it.
-        if tag > self._last_tag + 1:
-            self._returned += range(self._last_tag + 1, tag)
+        if tag > self.last_tag + 1:
+            self._returned += range(self.last_tag + 1, tag)
             self._due.set()
-        self._open[tag], self._last_tag = None, tag
+        self._open[tag], self.last_tag = None, tag
 
     def follow(self, tag: int, job: Job) -> None:
         """Settle the delivery as the job is settled."""
-        self._jobs[tag], job.on_settled = job, partial(self.settle, tag)
-        if job.is_finished is not None:
-            self.settle(tag, job.is_finished)
+        self._jobs[tag] = job
+        job.attach(partial(self.settle, tag))
 
-    def abandon(self) -> list[Job]:
-        """The jobs whose acks this channel will now never carry."""
+    def detach_all(self) -> list[Job]:
+        """The jobs whose acks this channel will now never send."""
         for job in self._jobs.values():
-            job.on_settled = None
+            job.attach(None)
         return list(self._jobs.values())
 
     def settle(self, tag: int, is_finished: bool) -> None:
@@ -62,13 +57,13 @@ class Acks:
     async def run(self) -> None:
         while True:
             await self._due.wait()
-            async with self.telling:
+            async with self.send_lock:
                 await self.flush()
 
     async def flush(self) -> None:
         self._due.clear()
         # Both lists and the bound are of one moment, since more is settled during each await.
-        oldest_open = next(iter(self._open), self._last_tag + 1)
+        oldest_open = next(iter(self._open), self.last_tag + 1)
         finished, returned = self._finished, sorted(self._returned)
         self._finished, self._returned = [], []
         try:
@@ -83,6 +78,6 @@ class Acks:
             while finished:
                 await self._channel.basic_ack(finished[-1], wait=False)
                 del self._jobs[finished.pop()]
-        finally:  # If cancelled, the rest are still owed, and a later multiple ack must know.
+        finally:  # If cancelled, the rest must still be sent, before any multiple ack.
             self._finished += finished
             self._returned += returned

@@ -16,7 +16,7 @@ from yarl import URL
 
 from ipcrt._base.home import Home
 from ipcrt._config.brokers import Broker
-from ipcrt._config.passwords import locate, read_password
+from ipcrt._config.passwords import read_password
 from ipcrt.errors import ConfigError
 
 ARGUMENTS: FieldTable = {
@@ -55,7 +55,7 @@ class Cluster:
 
     @asynccontextmanager
     async def channel(self, node: str, purpose: str) -> AsyncIterator[aiormq.Channel]:
-        """Each has a connection of its own: a broker short of room stops reading from one that
+        """Each channel has its own connection: a broker short of room stops reading from one that
         publishes, and must still hear the acknowledgements that would make room.
         """
         url = self._with_login(URL(node)).with_query(heartbeat=HEARTBEAT_SECONDS, name=purpose)
@@ -95,7 +95,7 @@ class Cluster:
     def _tls(self, url: URL) -> ssl.SSLContext | None:
         if url.scheme != "amqps":
             return None
-        path = self._settings.ca_file and locate(self.home, self._settings.ca_file)
+        path = self._settings.ca_file and self.home.resolve(self._settings.ca_file)
         try:
             return ssl.create_default_context(cafile=path)
         except OSError as error:

@@ -1,11 +1,10 @@
 """From the broker to local consumers, fetching no more than they are about to take.
 
-The prefetch is 1 when a consumer first waits, and doubles while consumers are left hungry. When
+The prefetch is 1 when a consumer first waits, and doubles while consumers are left waiting. When
 messages sit untaken they go back to the broker for other systems, and it starts again.
 """
 
 import asyncio
-import logging
 import time
 from contextlib import suppress
 
@@ -15,21 +14,19 @@ from aiormq.abc import DeliveredMessage
 from ipcrt._daemon.gateways.broker_port import BrokerPort, Foreign
 from ipcrt._daemon.gateways.rabbitmq.acks import Acks
 from ipcrt._daemon.gateways.rabbitmq.cluster import CLOSE_SECONDS, CONNECT_SECONDS, BrokerError
+from ipcrt._daemon.gateways.rabbitmq.jobs import DetachedJobs, Job, Key
 from ipcrt._daemon.gateways.rabbitmq.mapping import foreign_of
-from ipcrt._daemon.gateways.rabbitmq.orphans import Job, Key, Orphans
 from ipcrt._daemon.gateways.rabbitmq.tasks import race
-
-log = logging.getLogger("ipcrt.gateways.rabbitmq")
 
 MAX_PREFETCH = 256
 MAX_PREFETCH_BYTES = 64 * 2**20
 REVIEW_SECONDS = 0.5  # An untaken message goes back after one or two of these.
 IDLE_SECONDS = 30  # Subscribing afresh shows up a node that is cut off from the majority.
-LOOK_SECONDS = 2
+POLL_SECONDS = 2
 LINGER_SECONDS = 0.25
 ACK_HOLD_SECONDS = 0.25
 ROUND_TRIP_SECONDS = 0.02  # for an ack to be answered by the next message
-MAX_PASSED_OVER = 4096  # in one search for orphans
+MAX_SKIPPED = 4096  # in one search for detached jobs
 # From RabbitMQ 4.3 a subscription can set its own limit on how long a message is held.
 SUBSCRIPTION_ARGUMENTS = {"x-consumer-timeout": 2**31 - 1}
 
@@ -38,14 +35,19 @@ class Consumer:
     """For the life of one channel, whose end gives back all that was not acknowledged."""
 
     def __init__(
-        self, port: BrokerPort, orphans: Orphans, channel: aiormq.Channel, queue: str, broker: str
+        self,
+        port: BrokerPort,
+        detached: DetachedJobs,
+        channel: aiormq.Channel,
+        queue: str,
+        broker: str,
     ) -> None:
         self._port, self._channel, self._queue, self._broker = port, channel, queue, broker
-        self._orphans, self._acks = orphans, Acks(channel)
+        self._detached, self._acks = detached, Acks(channel)
         self._fetched: asyncio.Queue[DeliveredMessage] = asyncio.Queue()
         self._arrival = asyncio.Event()
         self._cancelled_by_broker = asyncio.Event()
-        self._hunger: asyncio.Task[None] | None = None
+        self._wait_for_reader: asyncio.Task[None] | None = None
         self._subscription: str | None = None
         self._prefetch = 0
         self._subscribed_at = 0  # the last delivery tag before this subscription
@@ -54,16 +56,21 @@ class Consumer:
     async def run(self) -> None:
         self._channel.on_consumer_cancel_callbacks.add(lambda _: self._cancelled_by_broker.set())
         try:
-            await race(self._regulate(), self._pass_on(), self._acks.run(), self._watch())
+            await race(
+                self._manage_subscription(),
+                self._deliver_fetched(),
+                self._acks.run(),
+                self._watch_for_cancel(),
+            )
         finally:
-            if self._hunger:
-                self._hunger.cancel()
+            if self._wait_for_reader:
+                self._wait_for_reader.cancel()
             try:
-                await self._wind_up()
+                await self._close()
             finally:
-                self._orphans.add(self._acks.abandon())
+                self._detached.add(self._acks.detach_all())
 
-    async def _wind_up(self) -> None:
+    async def _close(self) -> None:
         with suppress(Exception):  # Either side may have gone.
             async with asyncio.timeout(CLOSE_SECONDS):
                 await self._port.recall()
@@ -72,7 +79,7 @@ class Consumer:
                 await self._channel.basic_qos()
                 await asyncio.sleep(LINGER_SECONDS)
 
-    async def _watch(self) -> None:
+    async def _watch_for_cancel(self) -> None:
         """`basic.cancel` does not say which deliveries were taken back, so the channel ends."""
         await self._cancelled_by_broker.wait()
         raise BrokerError(
@@ -86,28 +93,28 @@ class Consumer:
         self._fetched.put_nowait(delivery)
         self._arrival.set()
 
-    async def _pass_on(self) -> None:
+    async def _deliver_fetched(self) -> None:
         while True:
             delivery = await self._fetched.get()
             assert delivery.delivery_tag
             foreign, key, job = self._identify(delivery)
             if not job:
                 job = Job(key)
-                foreign.deliveries -= self._orphans.times_passed_over(key)
+                foreign.deliveries -= self._detached.times_skipped(key)
                 await self._port.deliver(foreign, job.settle)
             self._acks.follow(delivery.delivery_tag, job)
             self._fetched.task_done()
 
     def _identify(self, delivery: DeliveredMessage) -> tuple[Foreign, Key, Job | None]:
-        """The job is the orphan that the delivery adopts, if there is one."""
+        """The job is the detached one that this is a redelivery of, if there is one."""
         foreign = foreign_of(properties := delivery.header.properties, delivery.body, self._broker)
         key = Key.of(properties.message_id, foreign)
-        return foreign, key, self._orphans.adopt(key) if delivery.redelivered else None
+        return foreign, key, self._detached.reattach(key) if delivery.redelivered else None
 
-    async def _fetch_orphans(self) -> None:
-        """Before another system does. What comes again is at the head of the broker's queue."""
-        passed_over: list[int] = []
-        while self._orphans.sought and len(passed_over) < MAX_PASSED_OVER:
+    async def _fetch_detached(self) -> None:
+        """Get the detached jobs' redeliveries, at the queue's head, before another system does."""
+        skipped: list[int] = []
+        while self._detached.sought and len(skipped) < MAX_SKIPPED:
             async with asyncio.timeout(CONNECT_SECONDS):
                 delivery = await self._channel.basic_get(self._queue)
             if not (tag := delivery.delivery_tag):
@@ -117,18 +124,18 @@ class Consumer:
             if job:
                 self._acks.follow(tag, job)
                 continue
-            passed_over.append(tag)
-            self._orphans.pass_over(key)
+            skipped.append(tag)
+            self._detached.skip(key)
             if not delivery.redelivered:
                 break
-        self._orphans.end_search()
-        for tag in passed_over:
+        self._detached.end_search()
+        for tag in skipped:
             self._acks.settle(tag, False)
 
-    async def _regulate(self) -> None:
-        await self._fetch_orphans()
+    async def _manage_subscription(self) -> None:
+        await self._fetch_detached()
         while True:
-            while not await self._is_hungry(2 * REVIEW_SECONDS if self._acks else None):
+            while not await self._reader_waits(2 * REVIEW_SECONDS if self._acks else None):
                 await self._port.recall()  # A consumer may have left, and given some back.
             self._largest = 1
             await self._subscribe(1)
@@ -139,12 +146,12 @@ class Consumer:
             await self._port.recall()
 
     async def _review(self) -> bool:
-        """Widen for a while if need be, and return whether the subscription should stay."""
+        """Widen the prefetch if need be, and return whether the subscription should stay."""
         if self._prefetch == 1 and not self._acks and not await self._await_work():
             return False
         first, deadline = self._acks.last_tag, time.monotonic() + REVIEW_SECONDS
-        while (left := deadline - time.monotonic()) > 0 and await self._is_hungry(left):
-            await self._feed(self._acks.last_tag - max(first, self._subscribed_at), left)
+        while (left := deadline - time.monotonic()) > 0 and await self._reader_waits(left):
+            await self._meet_demand(self._acks.last_tag - max(first, self._subscribed_at), left)
         untaken, arrived = await self._port.waiting(), self._acks.last_tag - first
         return untaken <= arrived and (arrived > 0 or self._prefetch == 1)
 
@@ -154,24 +161,24 @@ class Consumer:
         RabbitMQ does not always tell a subscriber that its queue was deleted and made again.
         """
         before = self._acks.last_tag
-        for _ in range(IDLE_SECONDS // LOOK_SECONDS):
-            if self._acks.last_tag != before or await self._next_arrival(LOOK_SECONDS):
+        for _ in range(IDLE_SECONDS // POLL_SECONDS):
+            if self._acks.last_tag != before or await self._next_arrival(POLL_SECONDS):
                 break
             async with asyncio.timeout(CONNECT_SECONDS):
                 if (await self._channel.queue_declare(self._queue, passive=True)).message_count:
                     break
         return self._acks.last_tag != before
 
-    async def _feed(self, lately: int, patience: float) -> None:
-        """A consumer is waiting, though `lately` messages have come at this prefetch."""
+    async def _meet_demand(self, arrived: int, timeout: float) -> None:
+        """A consumer is waiting, though `arrived` messages have come at this prefetch."""
         widest = max(1, min(MAX_PREFETCH, MAX_PREFETCH_BYTES // self._largest))
         wider = min(self._prefetch * 2, widest)
-        if lately > self._prefetch and wider != self._prefetch:
+        if arrived > self._prefetch and wider != self._prefetch:
             await self._resubscribe(wider)
         elif not await self._next_arrival(ROUND_TRIP_SECONDS):
             if not self._is_used_up():
-                await self._next_arrival(patience)  # The broker has nothing.
-            elif await self._is_hungry(ROUND_TRIP_SECONDS) and self._is_used_up():
+                await self._next_arrival(timeout)  # The broker has nothing.
+            elif await self._reader_waits(ROUND_TRIP_SECONDS) and self._is_used_up():
                 await self._resubscribe(wider)  # Other consumers, or its own batch, hold it all.
         elif self._prefetch == MAX_PREFETCH:
             await asyncio.sleep(ROUND_TRIP_SECONDS)  # There is nothing to gain by asking sooner.
@@ -179,13 +186,13 @@ class Consumer:
     def _is_used_up(self) -> bool:
         return self._acks.open_after(self._subscribed_at) >= self._prefetch
 
-    async def _is_hungry(self, timeout: float | None) -> bool:
-        """The question stays open past a time-out, since the dispatcher would keep each one."""
-        if self._hunger is None or self._hunger.done():
-            self._hunger = asyncio.create_task(self._port.hunger())
-        if (await asyncio.wait([self._hunger], timeout=timeout))[1]:
+    async def _reader_waits(self, timeout: float | None) -> bool:
+        """The request stays open past a timeout, since the dispatcher would keep each one."""
+        if self._wait_for_reader is None or self._wait_for_reader.done():
+            self._wait_for_reader = asyncio.create_task(self._port.hunger())
+        if (await asyncio.wait([self._wait_for_reader], timeout=timeout))[1]:
             return False
-        self._hunger.result()
+        self._wait_for_reader.result()
         return True
 
     async def _next_arrival(self, timeout: float) -> bool:
@@ -201,9 +208,9 @@ class Consumer:
         What is on its way to a cancelled one comes again, out of order and counted twice. So acks
         wait until the old prefetch is used up. If it never is, it was wide enough.
         """
-        async with self._acks.telling:
+        async with self._acks.send_lock:
             deadline = time.monotonic() + ACK_HOLD_SECONDS
-            while self._acks.untold_after(self._subscribed_at) < self._prefetch:
+            while self._acks.unsettled_after(self._subscribed_at) < self._prefetch:
                 if not await self._next_arrival(deadline - time.monotonic()):
                     return
             await self._unsubscribe()

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Collection, Coroutine
 from typing import Any
 
-_INSIST_SECONDS = 3
+_RECANCEL_SECONDS = 3
 
 
 async def end(tasks: Collection[asyncio.Task[Any]]) -> None:
@@ -14,18 +14,18 @@ async def end(tasks: Collection[asyncio.Task[Any]]) -> None:
     connection fails at that moment can raise that failure instead.
     """
 
-    def insist() -> None:
+    def cancel_again() -> None:
         if sum(task.cancel() for task in tasks):
-            asyncio.get_running_loop().call_later(_INSIST_SECONDS, insist)
+            asyncio.get_running_loop().call_later(_RECANCEL_SECONDS, cancel_again)
 
-    insist()
+    cancel_again()
     await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def end_all_others() -> None:
     """Connections may still be closing, and would hang if `asyncio.run` cancelled their tasks."""
     if others := asyncio.all_tasks() - {asyncio.current_task()}:
-        await end((await asyncio.wait(others, timeout=_INSIST_SECONDS))[1])
+        await end((await asyncio.wait(others, timeout=_RECANCEL_SECONDS))[1])
 
 
 async def race(*coroutines: Coroutine[Any, Any, None]) -> None:

@@ -4,7 +4,6 @@ import ssl
 from typing import NoReturn
 
 from ipcrt._base.home import Home
-from ipcrt._config.passwords import locate
 from ipcrt._config.stomp import Stomp
 from ipcrt.errors import ConfigError
 
@@ -12,8 +11,8 @@ from ipcrt.errors import ConfigError
 def load_certificate(home: Home, settings: Stomp) -> ssl.SSLContext | None:
     if not (settings.certificate_file and settings.key_file):
         return None
-    certificate = locate(home, settings.certificate_file)
-    key = locate(home, settings.key_file)
+    certificate = home.resolve(settings.certificate_file)
+    key = home.resolve(settings.key_file)
 
     def refuse_passphrase() -> NoReturn:
         raise ConfigError(f"the key {key} has a passphrase; save it without one")

@@ -98,7 +98,7 @@ class Parser:
         buffer = self._buffer
         end = buffer.find(0, self._searched) if self._length is None else self._length
         if end < 0:
-            end = self._searched = len(buffer)  # at the least
+            end = self._searched = len(buffer)  # a lower bound
         if self._head_bytes + end >= self.max_frame:
             raise ProtocolError(f"the frame is larger than the limit of {self.max_frame:,} bytes")
         if end >= len(buffer):

@@ -1,7 +1,7 @@
 """Sends a message on its own if a consumer has died holding it.
 
 When a client dies, its oldest message is counted. That may be a slow job, and the cause one that
-came after it. So next time nothing follows it, and a second death is its own doing.
+came after it. So next time nothing follows it, and a second death is counted against the right one.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ class Isolation:
         self.pause: asyncio.TimerHandle | None = None
 
     def begin(self, suspect: Message) -> None:
-        if self._suspect is None:  # Otherwise this client has sat out a pause, and wants more.
+        if self._suspect is None:  # Otherwise this client has had a pause, and wants more.
             earlier = min(max(suspect.deliveries - 2, 0), len(PAUSES_SECONDS) - 1)
             self._suspect = suspect
             self.pause = asyncio.get_running_loop().call_later(PAUSES_SECONDS[earlier], self.end)

@@ -9,9 +9,9 @@ from contextlib import suppress
 from ipcrt._base.home import Home
 from ipcrt._config import Config
 from ipcrt._config.stomp import Stomp, is_loopback
-from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS, choose_victim, source_of
+from ipcrt._daemon.common.unauthenticated import Unauthenticated
 from ipcrt._daemon.gateways.stomp.certificate import load_certificate
-from ipcrt._daemon.gateways.stomp.conversation import Conversation
+from ipcrt._daemon.gateways.stomp.connection import Connection
 from ipcrt._daemon.gateways.stomp.logins import Logins
 from ipcrt.errors import Closed, ConfigError, Denied, Error, Full
 
@@ -39,16 +39,16 @@ class Listener:
         self._tls: ssl.SSLContext | None = None
         self._address: tuple[str, int] | None = None
         self._accepting: dict[asyncio.Task[None], socket.socket] = {}
-        self._tasks: dict[Conversation, asyncio.Task[None]] = {}
-        self._strangers: dict[Conversation, str] = {}  # with their sources, oldest first
-        self._members: dict[Conversation, str] = {}  # with their logins
+        self._tasks: dict[Connection, asyncio.Task[None]] = {}
+        self._unauthenticated = Unauthenticated[Connection]()
+        self._logged_in: set[Connection] = set()
 
     async def configure(self, in_force: Config) -> None:
         self._settings = settings = in_force.stomp
         revoked = self._logins.configure(settings.login)
-        for conversation, login in self._members.items():
-            if login in revoked:
-                conversation.dismiss(Denied("the login has been removed, or its password changed"))
+        for connection in self._logged_in:
+            if connection.login in revoked:
+                connection.close_with(Denied("the login has been removed, or its password changed"))
         try:
             tls = load_certificate(self._home, settings)
             if settings.address != self._address:
@@ -92,9 +92,9 @@ class Listener:
 
     async def stop(self) -> None:
         await self._stop_accepting()
-        for conversation, task in self._tasks.items():
-            conversation.dismiss(Closed("the listener is stopping"))
-            if conversation in self._strangers:
+        for connection, task in self._tasks.items():
+            connection.close_with(Closed("the listener is stopping"))
+            if connection in self._unauthenticated.sources:
                 task.cancel()
         if self._tasks:
             await asyncio.wait(self._tasks.values(), timeout=_STOP_SECONDS)
@@ -107,46 +107,39 @@ class Listener:
                 log.error("cannot accept a connection: %s", error)
                 await asyncio.sleep(_ACCEPT_RETRY_SECONDS)
                 continue
-            conversation = Conversation(peer[0], int(self._settings.max_frame))
-            self._strangers[conversation] = source_of(peer[0])
-            self._tasks[conversation] = asyncio.create_task(self._serve(conversation, channel))
+            connection = Connection(peer[0], int(self._settings.max_frame))
+            self._unauthenticated.add(connection, peer[0])
+            self._tasks[connection] = asyncio.create_task(self._serve(connection, channel))
             await asyncio.sleep(0)
-            if len(self._strangers) > MAX_STRANGERS:
-                self._evict_a_stranger()
+            if excess := self._unauthenticated.pop_excess():
+                self._tasks[excess[0]].cancel()
 
-    def _evict_a_stranger(self) -> None:
-        victim = choose_victim(self._strangers)
-        del self._strangers[victim]
-        self._tasks[victim].cancel()
-
-    async def _serve(self, conversation: Conversation, channel: socket.socket) -> None:
-        wire = conversation.wire
+    async def _serve(self, connection: Connection, channel: socket.socket) -> None:
+        stream = connection.stream
         try:
             with suppress(EOFError):
                 try:
                     async with asyncio.timeout(LOGIN_SECONDS):
                         await asyncio.get_running_loop().connect_accepted_socket(
-                            lambda: wire, channel, ssl=self._tls
+                            lambda: stream, channel, ssl=self._tls
                         )
-                        await self._admit(conversation)
-                    await conversation.run(self._home)
+                        await self._admit(connection)
+                    await connection.run(self._home)
                 except Error as error:
-                    conversation.report(error)
-            await wire.close()
+                    connection.send_error(error)
+            await stream.close()
         except OSError as error:
             cause = str(error) or f"no login within {LOGIN_SECONDS:g} s"
-            log.info("dropped %s: %s", conversation, cause)
+            log.info("dropped %s: %s", connection, cause)
         finally:
-            wire.abort()
-            self._strangers.pop(conversation, None)
-            self._members.pop(conversation, None)
-            del self._tasks[conversation]
+            stream.abort()
+            self._unauthenticated.discard(connection)
+            self._logged_in.discard(connection)
+            del self._tasks[connection]
 
-    async def _admit(self, conversation: Conversation) -> None:
-        login, password = await conversation.read_credentials()
-        await self._logins.check(self._strangers[conversation], login, password)
-        conversation.login = login
-        if len(self._members) >= (most := self._settings.max_connections):
-            raise Full(f"there are {most:,} connections; raise `max_connections` under [stomp]")
-        del self._strangers[conversation]
-        self._members[conversation] = login
+    async def _admit(self, connection: Connection) -> None:
+        await connection.log_in(self._logins, self._unauthenticated.sources[connection])
+        if len(self._logged_in) >= (limit := self._settings.max_connections):
+            raise Full(f"there are {limit:,} connections; raise `max_connections` under [stomp]")
+        self._unauthenticated.discard(connection)
+        self._logged_in.add(connection)

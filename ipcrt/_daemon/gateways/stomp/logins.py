@@ -1,4 +1,4 @@
-"""Checking passwords."""
+"""Checking clients' passwords, with a delay after each failure."""
 
 import asyncio
 import hashlib
@@ -28,7 +28,7 @@ class Logins:
     def __init__(self, home: Home) -> None:
         self._home = home
         self._digests: dict[str, bytes] = {}
-        self._nobodys = secrets.token_bytes(32)
+        self._decoy = secrets.token_bytes(32)  # compared for a login that does not exist
         # By a hash of source and login: a table that no flood can grow or empty.
         self._barred_until = [0.0] * _PENALTY_SLOTS
 
@@ -48,6 +48,6 @@ class Logins:
         slot = hash((source, login)) % _PENALTY_SLOTS
         while (penalty := self._barred_until[slot] - monotonic()) > 0:
             await asyncio.sleep(penalty)
-        if not hmac.compare_digest(_digest(password), self._digests.get(login, self._nobodys)):
+        if not hmac.compare_digest(_digest(password), self._digests.get(login, self._decoy)):
             self._barred_until[slot] = monotonic() + PENALTY_SECONDS
             raise Denied("the login or the passcode is wrong")

@@ -1,52 +1,52 @@
-"""Receipts, in the order of their frames. Each vouches for all the frames before it."""
+"""Receipts, in the order of their frames. Each also confirms all the frames before it."""
 
 import asyncio
 from collections import deque
 
 from ipcrt._daemon.gateways.stomp.client import Client
-from ipcrt._daemon.gateways.stomp.wire import Wire
+from ipcrt._daemon.gateways.stomp.stream import Stream
 from ipcrt._glue import Ticket
 from ipcrt.errors import Error
 
-MAX_OWED = 4096
+MAX_PENDING = 4096
 
 
 class Receipts:
-    def __init__(self, client: Client, wire: Wire) -> None:
-        self._client, self._wire = client, wire
-        self._owed: deque[tuple[Ticket | None, str | None]] = deque()
-        self._some, self._none = asyncio.Event(), asyncio.Event()
+    def __init__(self, app: Client, stream: Stream) -> None:
+        self._app, self._stream = app, stream
+        self._pending: deque[tuple[Ticket | None, str | None]] = deque()
+        self._has_pending, self._caught_up = asyncio.Event(), asyncio.Event()
         self.failed: str | None = None  # the receipt of a frame that the store refused
 
     def add(self, ticket: Ticket | None, receipt: str | None) -> None:
-        if ticket or (self._owed and receipt is not None):
-            self._owed.append((ticket, receipt))
-            self._some.set()
+        if ticket or (self._pending and receipt is not None):
+            self._pending.append((ticket, receipt))
+            self._has_pending.set()
         elif receipt is not None:
-            self._wire.write("RECEIPT", {"receipt-id": receipt})
+            self._stream.write("RECEIPT", {"receipt-id": receipt})
 
     @property
     def congested(self) -> bool:
-        return len(self._owed) + self._wire.frames_waiting >= MAX_OWED
+        return len(self._pending) + self._stream.frames_waiting >= MAX_PENDING
 
     async def catch_up(self) -> None:
-        if self._owed:
-            self._none.clear()
-            await self._none.wait()
+        if self._pending:
+            self._caught_up.clear()
+            await self._caught_up.wait()
 
     async def run(self) -> None:
-        while await self._some.wait():
-            while self._owed:
-                ticket, receipt = self._owed[0]
+        while await self._has_pending.wait():
+            while self._pending:
+                ticket, receipt = self._pending[0]
                 try:
                     if ticket:
-                        await self._client.confirm(ticket)
+                        await self._app.confirm(ticket)
                 except Error:
                     self.failed = receipt
                     raise
-                self._owed.popleft()
+                self._pending.popleft()
                 if receipt is not None:
-                    self._wire.write("RECEIPT", {"receipt-id": receipt})
-            self._wire.flush()
-            self._some.clear()
-            self._none.set()
+                    self._stream.write("RECEIPT", {"receipt-id": receipt})
+            self._stream.flush()
+            self._has_pending.clear()
+            self._caught_up.set()

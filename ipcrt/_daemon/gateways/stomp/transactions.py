@@ -3,28 +3,29 @@
 from collections import defaultdict
 
 from ipcrt._daemon.gateways.stomp import translation
+from ipcrt._daemon.gateways.stomp.acks import nack_all
 from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
-from ipcrt._daemon.gateways.stomp.subscriptions import Subscription, Subscriptions, give_back
+from ipcrt._daemon.gateways.stomp.queue_reader import Subscription
+from ipcrt._daemon.gateways.stomp.subscriptions import Subscriptions
 from ipcrt._glue import Message
 from ipcrt.errors import Full, TooLarge
 
 MAX_OPEN = 16
-MAX_STEPS = 10_000  # in all that are open, as is the next
-MAX_BYTES = 64 << 20
+MAX_STEPS, MAX_BYTES = 10_000, 64 << 20  # in all of a connection's open transactions
 
 
 class _Open:
-    def __init__(self, client: Client) -> None:
-        self.work = client.transaction()
+    def __init__(self, app: Client) -> None:
+        self.work = app.transaction()
         self.released: dict[Subscription, dict[int, Message]] = defaultdict(dict)
         self.nacked: list[Message] = []
         self.steps = self.bytes = 0
 
 
 class Transactions:
-    def __init__(self, client: Client, subscriptions: Subscriptions) -> None:
-        self._client, self._subscriptions = client, subscriptions
+    def __init__(self, app: Client, subscriptions: Subscriptions) -> None:
+        self._app, self._subscriptions = app, subscriptions
         self._open: dict[str, _Open] = {}
 
     def begin(self, frame: Frame) -> None:
@@ -32,7 +33,7 @@ class Transactions:
             raise ProtocolError(f"the transaction {name!r} has already begun")
         if len(self._open) >= MAX_OPEN:
             raise Full(f"a connection has at most {MAX_OPEN} open transactions")
-        self._open[name] = _Open(self._client)
+        self._open[name] = _Open(self._app)
 
     def send(self, frame: Frame) -> None:
         transaction = self._named_in(frame)
@@ -44,7 +45,7 @@ class Transactions:
         transaction.work.send(to, body, **options)
 
     def settle(self, frame: Frame) -> None:
-        """It makes room in the window at once, so that a transaction can be larger than that."""
+        """An ACK or NACK frees its window at once, so that a transaction can exceed the window."""
         transaction = self._named_in(frame)
         if not (released := self._subscriptions.release(frame)):
             return
@@ -58,11 +59,11 @@ class Transactions:
                 transaction.work.ack(message)
 
     async def commit(self, frame: Frame) -> None:
-        self._client.send_waits.set()
+        self._app.send_waits.set()
         async with self._named_in(frame).work:  # If this fails, `abort_all` must find it.
             pass
-        self._client.send_waits.clear()
-        give_back(self._end(frame).nacked)
+        self._app.send_waits.clear()
+        nack_all(self._end(frame).nacked)
 
     def abort(self, frame: Frame) -> None:
         self._roll_back(self._end(frame))

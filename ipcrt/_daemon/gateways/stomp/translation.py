@@ -118,7 +118,7 @@ def from_message(message: Message, as_json: bool) -> Content:
 
 
 def _add_senders_headers(message: Message, headers: dict[str, str]) -> None:
-    """None of them can pass for one that the listener vouches for."""
+    """A sender's header gets a prefix if it could pass for one that the listener sets."""
     try:
         given = message._all_headers
     except (ValueError, RecursionError):  # They come from another process.

@@ -8,7 +8,7 @@ from support import PATIENCE, Background, wait_until
 
 
 @pytest.fixture
-def impatient(nodes):
+def short_timeout(nodes):
     """The first node closes a channel that has held a message for a second."""
 
     def set_times(timeout_ms, tick_ms):
@@ -32,8 +32,8 @@ def assert_nothing_is_left(app, queue, plain):
     assert not app.info("ipcrt.dead").depth
 
 
-def test_slow_job_and_its_neighbours_each_run_once(impatient, join, queue, plain):
-    system = join(settings="max_deliveries = 1", **impatient)
+def test_slow_job_and_its_neighbours_each_run_once(short_timeout, join, queue, plain):
+    system = join(settings="max_deliveries = 1", **short_timeout)
     slow_worker, other = system.connect(), system.connect()
     other.send_many(queue, [b"slow", b"held meanwhile"])
     slow, held = (app.recv(queue, timeout=PATIENCE) for app in (slow_worker, other))
@@ -47,8 +47,8 @@ def test_slow_job_and_its_neighbours_each_run_once(impatient, join, queue, plain
     assert_nothing_is_left(other, queue, plain)
 
 
-def test_jobs_that_wait_behind_a_slow_one_keep_their_deliveries(impatient, join, queue, plain):
-    system = join(**impatient)
+def test_jobs_that_wait_behind_a_slow_one_keep_their_deliveries(short_timeout, join, queue, plain):
+    system = join(**short_timeout)
     app = system.connect()
     app.send_many(queue, [b"slow", b"waits"], confirm="arrived")[-1].wait(PATIENCE)
     slow = app.recv(queue, timeout=PATIENCE)
@@ -61,8 +61,8 @@ def test_jobs_that_wait_behind_a_slow_one_keep_their_deliveries(impatient, join,
     assert_nothing_is_left(app, queue, plain)
 
 
-def test_slow_job_that_fails_becomes_one_dead_letter(impatient, join, queue, plain):
-    system = join(settings="max_deliveries = 1", **impatient)
+def test_slow_job_that_fails_becomes_one_dead_letter(short_timeout, join, queue, plain):
+    system = join(settings="max_deliveries = 1", **short_timeout)
     app = system.connect()
     app.send(queue, b"slow")
     job = app.recv(queue, timeout=PATIENCE)
@@ -72,8 +72,8 @@ def test_slow_job_that_fails_becomes_one_dead_letter(impatient, join, queue, pla
     assert_nothing_is_left(app, queue, plain)
 
 
-def test_slow_job_ends_although_another_system_gets_it_too(impatient, join, queue, plain):
-    systems = [join(name, **impatient) for name in ("shop", "depot")]
+def test_slow_job_ends_although_another_system_gets_it_too(short_timeout, join, queue, plain):
+    systems = [join(name, **short_timeout) for name in ("shop", "depot")]
     apps = [system.connect() for system in systems]
     apps[0].send(queue, b"slow")
     first = apps[0].recv(queue, timeout=PATIENCE)
@@ -86,8 +86,8 @@ def test_slow_job_ends_although_another_system_gets_it_too(impatient, join, queu
 
 
 @pytest.mark.parametrize("message_id", [None, "reused"])
-def test_lookalikes_of_a_slow_job_are_jobs_too(impatient, join, queue, plain, message_id):
-    system = join(**impatient)
+def test_lookalikes_of_a_slow_job_are_jobs_too(short_timeout, join, queue, plain, message_id):
+    system = join(**short_timeout)
     app = system.connect()
     for body in (b"same", b"same", b"other"):
         plain.publish(body, Basic.Properties(message_id=message_id))

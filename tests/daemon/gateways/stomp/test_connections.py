@@ -9,7 +9,7 @@ from ipcrt import _config as config
 from ipcrt._client.app import App, new_lifeline
 from ipcrt._client.operation import run
 from ipcrt._config.policy import Who
-from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS
+from ipcrt._daemon.common.unauthenticated import MAX_UNAUTHENTICATED
 from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.gateways.stomp import listener, logins
 from support import wait_until
@@ -28,7 +28,7 @@ TLS = 'certificate_file = "cert.pem"\nkey_file = "key.pem"'
         ("CONNECT", {"content_length": 10_000}, "8,192 bytes"),
     ],
 )
-def test_a_stranger_is_refused(gateway, command, headers, cause):
+def test_a_client_that_does_not_log_in_is_refused(gateway, command, headers, cause):
     client = gateway.dial()
     client.write(command, **headers)
     assert cause in client.refusal()
@@ -118,9 +118,9 @@ def test_heartbeats_go_both_ways(gateway, app, jobs):
     assert app.recv(jobs, timeout=10).body == b"held"
 
 
-def test_a_flood_of_strangers_pushes_out_only_its_own(gateway):
+def test_a_flood_of_unauthenticated_connections_pushes_out_only_its_own(gateway):
     with socket.create_connection(("127.0.0.1", gateway.port), 10, ("127.0.0.2", 0)) as elsewhere:
-        flood = [gateway.dial() for _ in range(MAX_STRANGERS)]
+        flood = [gateway.dial() for _ in range(MAX_UNAUTHENTICATED)]
         assert flood[0].read() is None
         flood[0].socket.close()
         flood[0].socket = elsewhere
@@ -128,7 +128,7 @@ def test_a_flood_of_strangers_pushes_out_only_its_own(gateway):
 
 
 @pytest.mark.long_wait
-def test_a_silent_stranger_is_dropped(gateway):
+def test_a_silent_unauthenticated_connection_is_dropped(gateway):
     client = gateway.dial()
     client.socket.settimeout(3 * listener.LOGIN_SECONDS)
     assert client.read() is None

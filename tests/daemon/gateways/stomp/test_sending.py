@@ -24,15 +24,15 @@ def test_a_body_goes_in_and_comes_out_unchanged(gateway, app, jobs, body):
     assert (frame.body, frame.headers["destination"]) == (body, f"/queue/{jobs}")
 
 
-def test_a_whole_conversation_can_come_a_byte_at_a_time(gateway, app, jobs):
+def test_all_frames_can_come_a_byte_at_a_time(gateway, app, jobs):
     client = gateway.dial()
-    conversation = (
+    frames = (
         f"CONNECT\r\naccept-version:1.2\r\nlogin:ann\r\npasscode:{PASSWORD}\r\n\r\n\0\r\n".encode()
         + encode("SEND", {"destination": jobs, "content-length": "256", "é:": "\n"}, EVERY_BYTE)
         + encode("SEND", {"destination": jobs})
         + encode("DISCONNECT", {"receipt": "bye"})
     )
-    for byte in conversation:
+    for byte in frames:
         client.socket.send(bytes([byte]))
         time.sleep(0.0003)
     client.expect("CONNECTED")

@@ -13,7 +13,7 @@ import aiormq
 from ipcrt._daemon.gateways.broker_port import BrokerPort
 from ipcrt._daemon.gateways.rabbitmq.cluster import Cluster, closure_of, declare, describe
 from ipcrt._daemon.gateways.rabbitmq.consumer import Consumer
-from ipcrt._daemon.gateways.rabbitmq.orphans import Orphans
+from ipcrt._daemon.gateways.rabbitmq.jobs import DetachedJobs
 from ipcrt._daemon.gateways.rabbitmq.publisher import Publisher
 from ipcrt._daemon.gateways.rabbitmq.tasks import race
 from ipcrt.errors import ConfigError, Error
@@ -26,20 +26,20 @@ HEALTHY_AFTER_SECONDS = 5.0
 Work = Callable[[aiormq.Channel], Coroutine[Any, Any, None]]
 
 
-async def carry(cluster: Cluster, queue: str) -> None:
+async def run_worker(cluster: Cluster, queue: str) -> None:
     while True:
         try:
-            await _carry_for_one_dispatcher(cluster, queue)
+            await _run_for_one_dispatcher(cluster, queue)
         except Error as error:
             log.info("%r waits for the dispatcher: %s", queue, error)
         await asyncio.sleep(FIRST_DELAY_SECONDS * 4)
 
 
-async def _carry_for_one_dispatcher(cluster: Cluster, queue: str) -> None:
-    port, orphans = await BrokerPort.open(cluster.home, queue), Orphans()
+async def _run_for_one_dispatcher(cluster: Cluster, queue: str) -> None:
+    port, detached = await BrokerPort.open(cluster.home, queue), DetachedJobs()
 
     async def consume(channel: aiormq.Channel) -> None:
-        await Consumer(port, orphans, channel, queue, cluster.name).run()
+        await Consumer(port, detached, channel, queue, cluster.name).run()
 
     try:
         await race(

@@ -1,8 +1,8 @@
-"""Messages that local consumers had when their channel closed.
+"""Messages that local consumers hold, which may outlast the channel that brought them.
 
-The broker queues them again, and takes no ack for them on another channel. If each new delivery
-became a new job, one that outlasts `consumer_timeout` would never be acknowledged. So the new
-delivery *adopts* the job that is already here, and is settled by it.
+When a channel closes, its jobs are *detached*: the broker queues them again, and takes no ack for
+them on another channel. If each new delivery became a new job, one that outlasts `consumer_timeout`
+would never be acknowledged. So the new delivery is attached to the job that is already here.
 """
 
 from collections import OrderedDict
@@ -29,23 +29,29 @@ class Key(NamedTuple):
 class Job:
     """A message that the dispatcher has been given, through any number of deliveries."""
 
-    __slots__ = ("is_finished", "key", "on_settled")
+    __slots__ = ("_on_settled", "is_finished", "key")
 
     def __init__(self, key: Key) -> None:
         self.key = key
         self.is_finished: bool | None = None  # False once it has been recalled
-        self.on_settled: Callable[[bool], None] | None = None
+        self._on_settled: Callable[[bool], None] | None = None
+
+    def attach(self, on_settled: Callable[[bool], None] | None) -> None:
+        """Tell `on_settled` the outcome, at once if there is one. None detaches the job."""
+        self._on_settled = on_settled
+        if self.is_finished is not None:
+            self.settle(self.is_finished)
 
     def settle(self, is_finished: bool) -> None:
         self.is_finished = is_finished
-        if self.on_settled:
-            self.on_settled(is_finished)
+        if self._on_settled:
+            self._on_settled(is_finished)
 
 
-class Orphans:
+class DetachedJobs:
     def __init__(self) -> None:
         self._by_key = OrderedDict[Key, list[Job]]()
-        self._passed_over = OrderedDict[Key, int]()
+        self._skipped = OrderedDict[Key, int]()
         self.sought: set[Job] = set()  # those that no channel has looked for yet
 
     def add(self, jobs: Iterable[Job]) -> None:
@@ -54,7 +60,7 @@ class Orphans:
             self.sought.add(job)
         _trim(self._by_key)
 
-    def adopt(self, key: Key) -> Job | None:
+    def reattach(self, key: Key) -> Job | None:
         while jobs := self._by_key.get(key):
             self.sought.discard(job := jobs.pop())
             if not jobs:
@@ -64,19 +70,19 @@ class Orphans:
         return None
 
     def end_search(self) -> None:
-        """Without an id, a later message with the same content could pass for the orphan."""
+        """Without an id, a later message with the same content could pass for the job."""
         for job in self.sought:
             if not job.key.message_id:
                 self._by_key.pop(job.key, None)
         self.sought.clear()
 
-    def pass_over(self, key: Key) -> None:
-        """The broker counts a fetch that only looked for an orphan as a delivery."""
-        self._passed_over[key] = self._passed_over.get(key, 0) + 1
-        _trim(self._passed_over)
+    def skip(self, key: Key) -> None:
+        """The broker counts a fetch that only looked for a detached job as a delivery."""
+        self._skipped[key] = self._skipped.get(key, 0) + 1
+        _trim(self._skipped)
 
-    def times_passed_over(self, key: Key) -> int:
-        return self._passed_over.get(key, 0)
+    def times_skipped(self, key: Key) -> int:
+        return self._skipped.get(key, 0)
 
 
 def _trim(remembered: OrderedDict[Key, Any]) -> None:

@@ -15,7 +15,7 @@ _TOLERANCE = 2  # heartbeat intervals
 _LATENESS_SECONDS = 0.5
 
 
-class Wire(asyncio.Protocol):
+class Stream(asyncio.Protocol):
     _transport: asyncio.Transport
 
     def __init__(self) -> None:
@@ -25,8 +25,8 @@ class Wire(asyncio.Protocol):
         self._incoming = bytearray()
         self._outgoing: deque[bytes | memoryview] = deque()
         self._readable, self._flushed = asyncio.Event(), asyncio.Event()
-        self._at_eof = self._may_not_read = self._may_not_write = self._closing = False
-        self._heard = self._spoke = monotonic()
+        self._at_eof = self._reading_paused = self._writing_paused = self._closing = False
+        self._last_read = self._last_write = monotonic()
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self._transport = cast(asyncio.Transport, transport)
@@ -35,11 +35,11 @@ class Wire(asyncio.Protocol):
     def data_received(self, data: bytes) -> None:
         if self._closing:
             return
-        self._heard = monotonic()
+        self._last_read = monotonic()
         self._incoming += data
         self._readable.set()
         if len(self._incoming) > _CHUNK_BYTES:
-            self._may_not_read = True
+            self._reading_paused = True
             self._transport.pause_reading()
 
     def eof_received(self) -> bool:
@@ -55,14 +55,14 @@ class Wire(asyncio.Protocol):
         self.flush()
 
     def pause_writing(self) -> None:
-        self._may_not_write = True
+        self._writing_paused = True
 
     def resume_writing(self) -> None:
-        self._may_not_write = False
+        self._writing_paused = False
         asyncio.get_running_loop().call_soon(self.flush)
 
     async def read(self) -> bytes:
-        """Empty at the end, which comes after all that arrived."""
+        """The bytes that have arrived; empty once the client has closed and all are read."""
         while not self._incoming and not self._at_eof:
             self._readable.clear()
             await self._readable.wait()
@@ -72,8 +72,8 @@ class Wire(asyncio.Protocol):
         return data
 
     def _resume_reading(self) -> None:
-        if self._may_not_read and not self.lost.is_set():
-            self._may_not_read, self._heard = False, monotonic()
+        if self._reading_paused and not self.lost.is_set():
+            self._reading_paused, self._last_read = False, monotonic()
             self._transport.resume_reading()
 
     def write(
@@ -103,40 +103,40 @@ class Wire(asyncio.Protocol):
 
     def flush(self) -> None:
         outgoing = self._outgoing
-        while outgoing and not self._may_not_write and not self._is_gone:
+        while outgoing and not self._writing_paused and not self._is_gone:
             chunk = bytearray()
             while outgoing and len(chunk) < _CHUNK_BYTES:
                 if len(part := outgoing.popleft()) > _CHUNK_BYTES:
                     outgoing.appendleft(part[_CHUNK_BYTES:])
                 chunk += part[:_CHUNK_BYTES]
             self.backlog -= len(chunk)
-            self._spoke = monotonic()
+            self._last_write = monotonic()
             self._transport.write(chunk)
         if self._is_gone:
             self._flushed.set()
-        elif not self._may_not_write:
+        elif not self._writing_paused:
             self.on_sent()
             self._flushed.set()
 
     async def drain(self) -> bool:
         """Wait until all that was written has left; False if it never will."""
-        if (self._outgoing or self._may_not_write) and not self._is_gone:
+        if (self._outgoing or self._writing_paused) and not self._is_gone:
             self._flushed.clear()
             await self._flushed.wait()
         return not self._is_gone
 
-    async def beat(self, interval: float) -> None:
+    async def send_heartbeats(self, interval: float) -> None:
         while True:
             await asyncio.sleep(interval / 4)
-            if monotonic() - self._spoke >= interval / 2 and not self._outgoing:
+            if monotonic() - self._last_write >= interval / 2 and not self._outgoing:
                 self._queue(b"\n")
 
-    async def expect_beats(self, interval: float) -> None:
-        """Silence does not count while it is this side that does not read."""
-        patience = interval * _TOLERANCE + _LATENESS_SECONDS
-        while self._may_not_read or monotonic() - self._heard < patience:
+    async def expect_heartbeats(self, interval: float) -> None:
+        """Raise after too long a silence. Time in which reading is paused does not count."""
+        timeout = interval * _TOLERANCE + _LATENESS_SECONDS
+        while self._reading_paused or monotonic() - self._last_read < timeout:
             await asyncio.sleep(interval / 2)
-        raise ProtocolError(f"no heartbeat or frame came for {patience:g} s")
+        raise ProtocolError(f"no heartbeat or frame came for {timeout:g} s")
 
     async def close(self) -> None:
         """Closing with input unread would reset the connection, and lose the last frame."""

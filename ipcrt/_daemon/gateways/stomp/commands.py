@@ -1,24 +1,26 @@
-"""What the frames of a client that has logged in do."""
+"""What each command does, once the client has logged in."""
 
 import asyncio
 
 from ipcrt._daemon.gateways.stomp import translation
+from ipcrt._daemon.gateways.stomp.acks import ack_all, nack_all
 from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
-from ipcrt._daemon.gateways.stomp.subscriptions import Spawn, Subscriptions, acknowledge, give_back
+from ipcrt._daemon.gateways.stomp.queue_reader import Spawn
+from ipcrt._daemon.gateways.stomp.stream import Stream
+from ipcrt._daemon.gateways.stomp.subscriptions import Subscriptions
 from ipcrt._daemon.gateways.stomp.transactions import Transactions
-from ipcrt._daemon.gateways.stomp.wire import Wire
 from ipcrt._glue import Ticket
 from ipcrt.errors import Full
 
 _DEADLOCK_CHECK_SECONDS = 2.0
 
 
-class Session:
-    def __init__(self, client: Client, wire: Wire, spawn: Spawn) -> None:
-        self._client = client
-        self._subscriptions = Subscriptions(client, wire, spawn)
-        self._transactions = Transactions(client, self._subscriptions)
+class Commands:
+    def __init__(self, app: Client, stream: Stream, spawn: Spawn) -> None:
+        self._app = app
+        self._subscriptions = Subscriptions(app, stream, spawn)
+        self._transactions = Transactions(app, self._subscriptions)
 
     async def act_on(self, frame: Frame) -> Ticket | None:
         """The ticket, if there is one, must be confirmed before the frame's receipt."""
@@ -27,14 +29,14 @@ class Session:
             case "SEND" if in_transaction:
                 self._transactions.send(frame)
             case "SEND":
-                return await self._client.place(*translation.to_send(frame))
+                return await self._app.place(*translation.to_send(frame))
             case "ACK" | "NACK" if in_transaction:
                 self._transactions.settle(frame)
             case "ACK" | "NACK":
                 self._settle(frame)
                 self._subscriptions.isolation.end_if_settled()
                 if "receipt" in frame.headers:
-                    return await self._client.start_flush()
+                    return await self._app.start_flush()
             case "SUBSCRIBE":
                 await self._subscriptions.subscribe(frame)
             case "UNSUBSCRIBE":
@@ -56,9 +58,9 @@ class Session:
     async def await_deadlock(self) -> Full:
         """ACKs may not overtake a send, which can be the result of the job that they end."""
         while True:
-            await self._client.send_waits.wait()
+            await self._app.send_waits.wait()
             await asyncio.sleep(_DEADLOCK_CHECK_SECONDS)
-            if not self._client.send_waits.is_set():
+            if not self._app.send_waits.is_set():
                 continue
             if destination := await self._subscriptions.find_deadlock():
                 return Full(
@@ -70,12 +72,8 @@ class Session:
         self._subscriptions.close()
         if client_died:
             self._transactions.abort_all()
-            self._subscriptions.blame_oldest()
+            self._subscriptions.nack_oldest()
 
     def _settle(self, frame: Frame) -> None:
-        if not (released := self._subscriptions.release(frame)):
-            return
-        if frame.command == "NACK":
-            give_back(released[1].values())
-        else:
-            acknowledge(released[1].values())
+        if released := self._subscriptions.release(frame):
+            (nack_all if frame.command == "NACK" else ack_all)(released[1].values())

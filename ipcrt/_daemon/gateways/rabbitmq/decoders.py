@@ -1,10 +1,9 @@
-"""Makes pamqp read any properties that RabbitMQ passes on.
+"""Decoders with which pamqp reads any properties that RabbitMQ passes on.
 
-It drops the connection over text that is not UTF-8 or a timestamp in nanoseconds. The broker would
-then deliver the same message first, for ever.
+Its own drop the connection over text that is not UTF-8 or a timestamp in nanoseconds. The broker
+would then deliver the same message first, for ever.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 from pamqp import decode
@@ -34,10 +33,5 @@ def _table(data: bytes) -> Decoded:
 
 
 def install() -> None:
-    decoders: dict[str, Callable[[bytes], Decoded]] = {
-        "shortstr": _short_string,
-        "timestamp": _timestamp,
-        "table": _table,
-    }
-    decode.METHODS.update(decoders)
+    decode.METHODS.update({"shortstr": _short_string, "timestamp": _timestamp, "table": _table})
     decode.TABLE_MAPPING[b"T"] = _timestamp

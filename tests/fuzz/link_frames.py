@@ -16,7 +16,7 @@ with atheris.instrument_imports(
     from daemon.links.protocol.spool import Message
     from daemon.links.protocol.world import World
     from ipcrt._daemon.links.protocol import frames
-    from ipcrt._daemon.links.protocol.host import Admitted, Progress
+    from ipcrt._daemon.links.protocol.host import Progress
     from ipcrt._protocol.origin import Origin
 
 *ROUTE, BODY = (field.type for field in inspect.type_info(frames.Frame).fields)
@@ -48,10 +48,11 @@ def listener(source):
         system.send(Message(number, "b", "a", OUTBOUND, "plain", False, payload, system.epoch, 0))
     system.pump()
 
-    def admit(arrival, through, saving, on_verdict):
+    def admit(arrival, admitted, saving, on_verdict):
         if source.below(2):
-            return Admitted(through, [], False, Progress.PAUSED)
-        return Admitted(max(through, arrival.data.last), [], False)
+            admitted.progress = Progress.PAUSED
+        else:
+            admitted.through = max(admitted.through, arrival.data.last)
 
     system.admit, system.learn_default = admit, lambda to, persistent: None
     return world, system

@@ -46,13 +46,18 @@ FAULTS = [
     ("ipcrt._daemon.dispatcher.links.intake:Intake._decide", "after"),
     ("ipcrt._daemon.dispatcher.links.spools:CoreSpool.pack", "after"),
 ]
+BEFORE_THE_MARK_IS_SAVED = [
+    ("ipcrt._daemon.dispatcher.links.intake:Intake.admit", "after"),
+    ("ipcrt._daemon.dispatcher.links.host:LinkHost.save_mark", "before"),
+    ("ipcrt._daemon.dispatcher.links.host:LinkHost.save_mark", "after"),
+]
 
 
 @pytest.fixture
 def sabotaged(empty_network, tmp_path):
     (tmp_path / "sitecustomize.py").write_text(SABOTAGE)
     paths = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
-    env = {"PYTHONPATH": paths, "SABOTAGED": " ".join(dict(FAULTS))}
+    env = {"PYTHONPATH": paths, "SABOTAGED": " ".join(dict(FAULTS + BEFORE_THE_MARK_IS_SAVED))}
     empty_network.link(empty_network.add("shop", env=env), empty_network.add("depot", env=env))
     return empty_network.start().sites.values()
 
@@ -73,3 +78,15 @@ def test_every_message_arrives_once_and_in_order_whatever_raises(sabotaged, tmp_
         assert f"sabotaged {name}" in shop.log + depot.log
     assert clerk.info("orders").depth == 0
     assert (shop.dispatcher, depot.dispatcher) == dispatchers
+
+
+@pytest.mark.parametrize(("name", "when"), BEFORE_THE_MARK_IS_SAVED)
+def test_an_admitted_batch_is_acknowledged_and_not_repeated(sabotaged, tmp_path, name, when):
+    """Only one message is sent, since the mark of a later batch would cover for the fault."""
+    shop, depot = sabotaged
+    depot.connect("clerk").declare("orders")
+    (tmp_path / f"{name} {when}").touch()
+    shop.connect("till").send("orders@depot", b"only", persistent=True)
+    shop.settle()
+    assert f"sabotaged {name}" in depot.log
+    assert depot.queue("orders").depth == 1

@@ -15,7 +15,7 @@ from ipcrt._daemon.dispatcher.links.intake import Intake
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
 from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.links.protocol.frames import Stream
-from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark, OnVerdict
 from ipcrt._daemon.store import database
 from ipcrt._protocol.origin import Origin
 
@@ -66,9 +66,9 @@ class LinkHost:
         return False
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
-    ) -> Admitted:
-        return self.intake.admit(arrival, through, saving, on_verdict)
+        self, arrival: Arrival, admitted: Admitted, saving: bool, on_verdict: OnVerdict
+    ) -> None:
+        self.intake.admit(arrival, admitted, saving, on_verdict)
 
     def _then(self, then: Callable[[bool], None]) -> Callable[[Exception | None], None]:
         return lambda error: self._run(lambda: then(error is None))

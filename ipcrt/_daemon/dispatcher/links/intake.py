@@ -2,7 +2,6 @@
 
 import itertools
 import logging
-from collections.abc import Callable
 from typing import Any
 
 from msgspec import structs
@@ -15,7 +14,7 @@ from ipcrt._daemon.dispatcher.apps.arenas import Arenas
 from ipcrt._daemon.dispatcher.queues.queue import Queue
 from ipcrt._daemon.dispatcher.routing.resolver import Directory, NoRoute
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT, BadFrame, Stream, decode_origin
-from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Progress
+from ipcrt._daemon.links.protocol.host import Admitted, Arrival, OnVerdict, Progress
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Denied, Error, NoSuchQueue, not_on_a_broker
 
@@ -41,7 +40,7 @@ class Intake:
         self._directory, self._arenas = directory, arenas
         self._decisions: dict[tuple[object, ...], tuple[Queue, Any]] = {}
         self._tickets = itertools.count(1)
-        self._in_line: dict[int, tuple[int, Callable[[Admitted], None]]] = {}
+        self._in_line: dict[int, tuple[int, OnVerdict]] = {}
 
     def forget_decisions(self) -> None:
         while self._decisions:
@@ -100,8 +99,8 @@ class Intake:
         return queue, arrived
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
-    ) -> Admitted:
+        self, arrival: Arrival, admitted: Admitted, saving: bool, on_verdict: OnVerdict
+    ) -> None:
         data, intake, queue = arrival.data, arrival.state, None
         if len(self._decisions) > _MAX_DECISIONS:
             self.forget_decisions()
@@ -123,7 +122,7 @@ class Intake:
         intake.for_broker = bool(queue and queue.kind == "outgoing")
         bulk = len(data.records) + data.large >= lib.IPCRT_BULK_BYTES
         intake.arena = arena = self._arenas.own(queue) if queue and bulk else ffi.NULL
-        intake.through, intake.saving, intake.ticket = through, saving, next(self._tickets)
+        intake.through, intake.saving, intake.ticket = admitted.through, saving, next(self._tickets)
         intake.records = records = ffi.from_buffer(data.records)
         intake.body = (
             _assemble(arrival, arena) if data.large and arrival.filled == data.large else ffi.NULL
@@ -134,13 +133,13 @@ class Intake:
             lib.ipcrt_body_unpin(intake.body)
         if result == lib.IPCRT_INTAKE_MALFORMED:
             raise BadFrame("malformed messages")
-        count = intake.refused_count
-        refused = [(r.first, r.last, r.outcome) for r in intake.refused[0:count]] if count else []
-        admitted = Admitted(intake.through, refused, intake.durable, _PROGRESS[result], persistent)
+        if count := intake.refused_count:
+            admitted.refused = [(r.first, r.last, r.outcome) for r in intake.refused[0:count]]
+        admitted.through, admitted.durable = intake.through, intake.durable
+        admitted.progress, admitted.persistent = _PROGRESS[result], persistent
         if result == lib.IPCRT_INTAKE_IN_LINE:
             self._in_line[ticket := intake.ticket] = intake.in_line, on_verdict
             admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(ticket)
-        return admitted
 
     def hear_status(self, ticket: int, code: int) -> None:
         """A second one, for the commit, is ignored: the mark's own save tells of that."""

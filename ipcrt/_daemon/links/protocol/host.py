@@ -84,6 +84,9 @@ class Admitted(Struct):
     cancel_wait: Callable[[], None] | None = None
 
 
+OnVerdict = Callable[[Admitted], None]  # for a message that was WAITING
+
+
 class Mark(Struct, array_like=True, frozen=True):
     """What the destination must remember of a stream, so that nothing arrives twice."""
 
@@ -107,10 +110,11 @@ class Host(Protocol):
         """After a False, `Node.pump` is called when there is."""
 
     def admit(
-        self, arrival: Arrival, through: int, saving: bool, on_verdict: Callable[[Admitted], None]
-    ) -> Admitted:
-        """Put the messages after `through` in their queue, in order. Raises BadFrame.
+        self, arrival: Arrival, admitted: Admitted, saving: bool, on_verdict: OnVerdict
+    ) -> None:
+        """Put the messages after `admitted.through` in their queue, in order. Raises BadFrame.
 
+        It fills in `admitted`, so that a later exception does not lose what has been done.
         While an earlier mark is `saving`, what is admitted is durable, and nothing is WAITING.
         """
 

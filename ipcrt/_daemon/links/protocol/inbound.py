@@ -7,6 +7,7 @@ it as commits end. The source keeps whatever is not acknowledged, so any batch h
 import logging
 from collections import deque
 from collections.abc import Callable
+from functools import partial
 
 from msgspec import structs
 
@@ -49,7 +50,8 @@ class InboundStream:
         self.received_at = host.now()
         self.retired_in = 0  # the generation, if any
         self._batches: deque[Arrival] = deque()
-        self._buffered = self._saving = self._failures = 0
+        self._buffered = 0
+        self._saving: list[Mark] = []  # the marks whose commits are under way
         self._cancel_wait: Callable[[], None] | None = None
         self._gap: int | None = None
         self._persistent: bool | None = None
@@ -186,11 +188,12 @@ class InboundStream:
                 first, last = max(arrival.data.first, self.mark.through + 1), arrival.data.last
                 self._record(Admitted(last, [(first, last, lib.IPCRT_NO_ROUTE)], durable=True))
                 return True
-            admitted = self._host.admit(
-                arrival, self.mark.through, bool(self._saving), self._on_verdict
-            )
-            self._persistent, self._cancel_wait = admitted.persistent, admitted.cancel_wait
-            self._record(admitted)
+            admitted = Admitted(self.mark.through, [], durable=False)
+            try:
+                self._host.admit(arrival, admitted, bool(self._saving), self._on_verdict)
+            finally:  # What reached its queue before an exception must not be admitted again.
+                self._persistent, self._cancel_wait = admitted.persistent, admitted.cancel_wait
+                self._record(admitted)
             if admitted.progress is not Progress.DONE:
                 return admitted.progress is Progress.MORE
         self._drop(self._batches.popleft())
@@ -212,22 +215,25 @@ class InboundStream:
         if not admitted.durable and not self._saving:
             self._committed = mark
             return
-        self._saving += 1
-        self.on_disk, failures = True, self._failures
-        self._host.save_mark(mark, lambda done: self._saved(mark, done, failures))
+        self._saving.append(mark)
+        self.on_disk, saved = True, partial(self._saved, mark)
+        try:
+            self._host.save_mark(mark, saved)
+        except Exception:  # It cannot be left for later: only this commit holds its messages.
+            self._host.save_mark(mark, saved)
+            raise
 
-    def _saved(self, mark: Mark, done: bool, failures: int) -> None:
-        if failures != self._failures:
-            return
+    def _saved(self, mark: Mark, done: bool) -> None:
+        if not any(each is mark for each in self._saving):
+            return  # It failed with an earlier mark, or was saved twice.
         if done:
-            self._saving -= 1
+            self._saving.remove(mark)
             self._committed = mark
             self._lineage.advance(mark.source)
             self._owe_ack(self, True)
             self._resume()
         else:  # Those messages are gone again, and the source still has them.
-            self._failures += 1
-            self._saving, self.mark = 0, self._committed
+            self._saving, self.mark = [], self._committed
             self._drop_all()
 
     def _drop(self, arrival: Arrival) -> None:
@@ -252,14 +258,14 @@ class InboundStream:
 
     def ack(self, idle: bool = False) -> Ack:
         arrival, committed = self._incomplete(), self._committed
-        partial = (arrival.data.last, arrival.filled) if arrival else (0, 0)
+        in_part = (arrival.data.last, arrival.filled) if arrival else (0, 0)
         gap, self._gap, self._urgent = self._gap, None, False
         return Ack(
             committed.stream,
             committed.through,
             committed.refused,
             self._received(),
-            partial,
+            in_part,
             gap,
             idle,
             self._persistent,

@@ -16,21 +16,24 @@ class Intake:
         self.depths = dict.fromkeys(SIZES, 0)
         self.waiters = deque()
 
-    def admit(self, arrival, through, saving, on_verdict):
-        data, admitted = arrival.data, Admitted(through, [], False)
+    def admit(self, arrival, admitted, saving, on_verdict):
+        admitted.progress = self._admit(arrival, admitted, saving, on_verdict)
+
+    def _admit(self, arrival, admitted, saving, on_verdict):
+        data = arrival.data
         batch = [(self.world.ledger.messages[number], end) for number, _, end in walk(data.records)]
         gated = saving or any(message.persistent for message, _ in batch)
         if gated and self.journal.refusing:
-            return _ended(admitted, Progress.PAUSED)
+            return Progress.PAUSED
         queue = data.stream.to.partition("@")[0]
         for message, end in batch:
             if self.is_duplicate(message.number, admitted.through):
                 continue
             if queue not in SIZES or message.type == "denied":
                 if not _refuse(admitted, message, queue):
-                    return _ended(admitted, Progress.MORE)
+                    return Progress.MORE
             elif arrival.filled < data.large:
-                return _ended(admitted, Progress.PAUSED)
+                return Progress.PAUSED
             else:
                 inline = data.records[end - len(message.payload) : end]
                 payload = b"".join(arrival.segments) if data.large else inline
@@ -40,7 +43,7 @@ class Intake:
                 admitted.durable |= gated
                 self._put(message, queue, admitted.durable, arrival.path)
             admitted.through = max(admitted.through, message.number)
-        return admitted
+        return Progress.DONE
 
     @staticmethod
     def is_duplicate(number, through):
@@ -48,7 +51,7 @@ class Intake:
 
     def _wait(self, admitted, saving, message, on_verdict):
         if saving or admitted.durable:
-            return _ended(admitted, Progress.PAUSED)
+            return Progress.PAUSED
         waiter = message, on_verdict
 
         def cancel():
@@ -59,7 +62,7 @@ class Intake:
         self.world.seen["full pool"] += 1
         self.waiters.append(waiter)
         admitted.cancel_wait = cancel
-        return _ended(admitted, Progress.WAITING)
+        return Progress.WAITING
 
     def _put(self, message, queue, durable, path=()):
         def arrive():
@@ -87,11 +90,6 @@ class Intake:
             else:
                 self._put(message, "tight", message.persistent)
                 on_verdict(Admitted(message.number, [], message.persistent))
-
-
-def _ended(admitted, progress):
-    admitted.progress = progress
-    return admitted
 
 
 def _refuse(admitted, message, queue):

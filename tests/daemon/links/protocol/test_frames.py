@@ -46,8 +46,8 @@ def batch(world, number, large=0, origin=ORIGIN):
     return Data(STREAM, token, 0, number - 1, number, number, 0, False, large, [origin], records)
 
 
-def pause(arrival, through, saving, on_verdict):
-    return Admitted(through, [], False, Progress.PAUSED)
+def pause(arrival, admitted, saving, on_verdict):
+    admitted.progress = Progress.PAUSED
 
 
 def changed(value, chance):
@@ -142,9 +142,9 @@ def test_a_batch_found_malformed_later_raises_nothing():
     def malformed(*_):
         raise BadFrame("malformed messages")
 
-    def waiting(arrival, through, saving, on_verdict):
+    def waiting(arrival, admitted, saving, on_verdict):
         verdicts.append(on_verdict)
-        return Admitted(through, [], False, Progress.WAITING, cancel_wait=lambda: None)
+        admitted.progress, admitted.cancel_wait = Progress.WAITING, lambda: None
 
     world, verdicts = idle_world(), []
     world.systems["b"].admit = waiting

@@ -16,9 +16,9 @@ for module in (fcntl, os, socket):
 
 EXCHANGE = """
     import os, socket, ipcrt
-    from ipcrt._daemon.links.bridge.channel import Channel
+    from ipcrt._daemon.links.bridge.tls import TlsConnection
     assert not hasattr(os, "memfd_create")
-    Channel(socket.socket())
+    TlsConnection(socket.socket())
     with ipcrt.Runtime() as runtime, runtime.connect() as app:
         app.send(app.name, bytes(5_000_000))
         print(len(next(app.browse()).body), len(app.recv().body))

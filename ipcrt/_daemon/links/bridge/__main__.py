@@ -8,7 +8,7 @@ from ipcrt._base import signals
 from ipcrt._core import lib
 from ipcrt._daemon.common.supervised import Supervised
 from ipcrt._daemon.links.bridge.identity import KeyFile
-from ipcrt._daemon.links.bridge.link import Station
+from ipcrt._daemon.links.bridge.link import LocalEnd
 from ipcrt._daemon.links.bridge.loop import Loop
 from ipcrt._daemon.links.bridge.manager import BridgeManager
 from ipcrt._daemon.links.bridge.reports import Reports
@@ -20,8 +20,8 @@ log = logging.getLogger("ipcrt.bridge")
 
 def serve(process: Supervised) -> None:
     home, loop = process.home, Loop()
-    station = Station(home, counters.read(home).system, loop, KeyFile(home), Reports(home))
-    manager = BridgeManager(station)
+    local = LocalEnd(home, counters.read(home).system, loop, KeyFile(home), Reports(home))
+    manager = BridgeManager(local)
 
     def reload() -> None:
         try:

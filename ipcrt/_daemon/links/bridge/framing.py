@@ -1,11 +1,11 @@
-"""Frames on a channel. Each follows a big-endian word: its size, or one of three signs."""
+"""Frames on a connection. Each follows its size, a big-endian word. Control words stand alone."""
 
 import mmap
 import ssl
 import struct
 from collections.abc import Callable
 
-from ipcrt._daemon.links.bridge.channel import Channel, closed
+from ipcrt._daemon.links.bridge.tls import TlsConnection, closed
 
 MAX_FRAME_BYTES = 1 << 20
 HEADER = struct.Struct("!I")
@@ -17,9 +17,9 @@ _ciphertext = memoryview(bytearray(BATCH_BYTES + _RECORD_BYTES))
 
 
 class Writer:
-    def __init__(self, channel: Channel) -> None:
-        self._encrypt, self._outgoing = channel.tls.write, channel.outgoing
-        self._socket = channel.socket
+    def __init__(self, connection: TlsConnection) -> None:
+        self._encrypt, self._outgoing = connection.tls.write, connection.outgoing
+        self._socket = connection.socket
         self.unsent: bytes | memoryview = b""
 
     def add(self, frame: memoryview) -> None:
@@ -30,8 +30,8 @@ class Writer:
             self._encrypt(header)
             self._encrypt(frame)
 
-    def add_sign(self, sign: int) -> None:
-        self._encrypt(HEADER.pack(sign))
+    def add_control(self, word: int) -> None:
+        self._encrypt(HEADER.pack(word))
 
     def flush(self) -> None:
         """Send what is `unsent`, or else what has been added, as far as the socket takes it."""
@@ -44,10 +44,10 @@ class Writer:
 
 
 class Reader:
-    def __init__(self, channel: Channel, on_sign: Callable[[int], None]) -> None:
-        self._decrypt: Callable[..., int] = channel.tls.read  # type: ignore[assignment]
-        self._incoming, self._socket = channel.incoming, channel.socket
-        self._decrypted, self._on_sign = channel.tls.pending, on_sign
+    def __init__(self, connection: TlsConnection, on_control: Callable[[int], None]) -> None:
+        self._decrypt: Callable[..., int] = connection.tls.read  # type: ignore[assignment]
+        self._incoming, self._socket = connection.incoming, connection.socket
+        self._decrypted, self._on_control = connection.tls.pending, on_control
         # Mapped, so that only the pages that frames have reached cost memory.
         size = HEADER.size + MAX_FRAME_BYTES + _RECORD_BYTES
         self._plain = memoryview(mmap.mmap(-1, size, mmap.MAP_PRIVATE))
@@ -65,12 +65,12 @@ class Reader:
         return True
 
     def next_frame(self) -> memoryview | None:
-        """It holds until the next call."""
+        """The view is valid until the next call."""
         while self._gather(HEADER.size):
             (size,) = HEADER.unpack_from(self._plain, self._start)
             if size >= ANSWER:
                 self._start += HEADER.size
-                self._on_sign(size)
+                self._on_control(size)
             elif size > MAX_FRAME_BYTES:
                 raise ConnectionError(f"it sent a frame of {size:,} bytes, which is past the limit")
             elif self._gather(HEADER.size + size):

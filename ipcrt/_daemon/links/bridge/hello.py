@@ -1,4 +1,4 @@
-"""The first words inside TLS: the dialler's hello, then the listener's, which may be a refusal."""
+"""The handshake inside TLS: the dialler's hello, then the listener's, which may be a refusal."""
 
 import struct
 from typing import Annotated
@@ -8,7 +8,7 @@ from msgspec import Meta, Struct
 
 from ipcrt._base import names
 from ipcrt._client.operation import Operation
-from ipcrt._daemon.links.bridge.channel import Channel
+from ipcrt._daemon.links.bridge.tls import TlsConnection
 
 VERSION = 1
 _SIZE = struct.Struct("!H")
@@ -25,22 +25,22 @@ class Hello(Struct, omit_defaults=True):
 
 
 class Refused(Exception):
-    """The text reads the same on either side."""
+    """A connection is not accepted. The text is worded to be shown on either side."""
 
 
 class AlreadyLinked(Refused):
     """Both sides dialled at once, which is no fault."""
 
 
-def send(channel: Channel, hello: Hello) -> Operation[None]:
+def send(connection: TlsConnection, hello: Hello) -> Operation[None]:
     encoded = msgspec.json.encode(hello)
-    return channel.write(_SIZE.pack(len(encoded)) + encoded)
+    return connection.write(_SIZE.pack(len(encoded)) + encoded)
 
 
-def receive(channel: Channel) -> Operation[Hello]:
-    (size,) = _SIZE.unpack((yield from channel.read(_SIZE.size)))
+def receive(connection: TlsConnection) -> Operation[Hello]:
+    (size,) = _SIZE.unpack((yield from connection.read(_SIZE.size)))
     try:
-        hello = msgspec.json.decode((yield from channel.read(size)), type=Hello)
+        hello = msgspec.json.decode((yield from connection.read(size)), type=Hello)
     except (msgspec.DecodeError, RecursionError):
         raise ConnectionError("its hello cannot be read") from None
     if hello.refusal:

@@ -11,28 +11,28 @@ from ipcrt import _config as config
 from ipcrt._base.home import Home
 from ipcrt._client.operation import Operation, sleep
 from ipcrt._daemon.links.bridge import hello, network
-from ipcrt._daemon.links.bridge.channel import Channel
 from ipcrt._daemon.links.bridge.hello import AlreadyLinked, Hello, Refused
 from ipcrt._daemon.links.bridge.identity import KeyFile
 from ipcrt._daemon.links.bridge.lanes import Lanes
 from ipcrt._daemon.links.bridge.loop import Loop, Task
 from ipcrt._daemon.links.bridge.relay import Relay
 from ipcrt._daemon.links.bridge.reports import Reports
+from ipcrt._daemon.links.bridge.tls import TlsConnection
 from ipcrt.errors import Error
 
 log = logging.getLogger("ipcrt.bridge")
 
 FIRST_DELAY_SECONDS = 0.02
 MAX_DELAY_SECONDS = 5.0
-MAX_DELAY_AFTER_SESSION_SECONDS = 0.25
+MAX_DELAY_AFTER_CUT_SECONDS = 0.25
 STEADY_AFTER_SECONDS = 1.0
 PROBE_SECONDS = 1.0
 
-GREETING_FAILURES = OSError, ValueError, Error, Refused
+HANDSHAKE_FAILURES = OSError, ValueError, Error, Refused
 
 
 @dataclass
-class Station:
+class LocalEnd:
     """This end of every link."""
 
     home: Home
@@ -47,9 +47,9 @@ class Station:
 
 
 class Link:
-    def __init__(self, station: Station, name: str, settings: config.Link) -> None:
+    def __init__(self, local: LocalEnd, name: str, settings: config.Link) -> None:
         self.name, self.settings = name, settings
-        self._station = station
+        self._local = local
         self._relay: Relay | None = None
         self._dialled = False  # whether this side made the relay's connection
         self._instance = ""  # of the system at its other end
@@ -59,10 +59,10 @@ class Link:
         self._start_dialling()
 
     def reconfigure(self, settings: config.Link) -> None:
-        """The session goes on unless the new settings would not have allowed it."""
+        """The connection stays unless the new settings would not have allowed it."""
         old, self.settings = self.settings, settings
         moved = settings.address != old.address
-        if self._relay and self._relay.channel.fingerprint not in settings.fingerprints:
+        if self._relay and self._relay.connection.fingerprint not in settings.fingerprints:
             self.drop("its fingerprint was changed")
         elif moved and self._dialled:
             self.drop("its address was changed")
@@ -71,7 +71,7 @@ class Link:
             self._delay = 0.0
             self._start_dialling()
         if self._error:  # The dispatcher may be a new one.
-            self._station.reports.post(self.name, self._error)
+            self._local.reports.report(self.name, self._error)
 
     def close(self) -> None:
         self._stop_dialling()
@@ -84,21 +84,22 @@ class Link:
             self._relay.close()
             self._went_down(reason)
 
-    def note(self, error: str) -> None:
-        """Say why the link is down, if it is; with "", that the reason has passed."""
+    def set_error(self, error: str) -> None:
+        """Report why the link is down, if it is. With "", clear the report."""
         if not self._relay and error != self._error:
             if error:
                 log.warning("the link %r is down: %s", self.name, error)
             self._error = error
-            self._station.reports.post(self.name, error)
+            self._local.reports.report(self.name, error)
 
-    def make_way(self, theirs: Hello, dialled: bool) -> Operation[None]:
+    def check_replacement(self, theirs: Hello, dialled: bool) -> Operation[None]:
         """Return if a new connection should replace the one that there is, or raise Refused."""
         if not (old := self._relay):
             return
         same_peer = theirs.instance == self._instance
-        # Who dials twice has given up the first. When both dial, the lesser name's call stands.
-        preferred = dialled == (self._station.system < self.name)
+        # A system that dials again has given up its first connection. When both dial, the
+        # connection from the name that sorts first is kept.
+        preferred = dialled == (self._local.system < self.name)
         if same_peer and (dialled == self._dialled or preferred):
             return
         answers, deadline = old.answers, time.monotonic() + PROBE_SECONDS
@@ -109,29 +110,29 @@ class Link:
             if old.answers > answers:
                 raise Refused(
                     f"two systems are both named {self.name!r}, and the other is linked to "
-                    f"{self._station.system!r}; give a copied home a name and a key of its own"
+                    f"{self._local.system!r}; give a copied home a name and a key of its own"
                 )
             yield from sleep(0.005)
 
-    def adopt(self, channel: Channel, theirs: Hello, dialled: bool) -> None:
-        station = self._station
+    def adopt(self, connection: TlsConnection, theirs: Hello, dialled: bool) -> None:
+        local = self._local
         if self._relay:
             self._relay.close()
         state = "on a new connection" if self._relay else "up"
         on_open = partial(log.info, "the link %r is %s", self.name, state)
-        lanes = Lanes(station.home, self.name)
-        self._relay = Relay(station.loop, channel, lanes, on_open, self._went_down)
+        lanes = Lanes(local.home, self.name)
+        self._relay = Relay(local.loop, connection, lanes, on_open, self._went_down)
         self._dialled, self._instance = dialled, theirs.instance
         if self._error:
             self._error = ""
-            station.reports.post(self.name, "")
+            local.reports.report(self.name, "")
 
     def _went_down(self, reason: str) -> None:
         steady = self._relay and time.monotonic() - self._relay.since >= STEADY_AFTER_SECONDS
-        self._delay = 0.0 if steady else min(self._longer_delay(), MAX_DELAY_AFTER_SESSION_SECONDS)
+        self._delay = 0.0 if steady else min(self._longer_delay(), MAX_DELAY_AFTER_CUT_SECONDS)
         self._relay = None
         if reason:
-            self.note(reason)
+            self.set_error(reason)
         else:
             log.info("the link %r is down: the dispatcher ended the session", self.name)
         if not self._dialling or self._dialling.done:
@@ -142,7 +143,7 @@ class Link:
 
     def _start_dialling(self) -> None:
         if self.settings.address:
-            self._dialling = Task(self._station.loop, self._keep_dialling(self.settings.address))
+            self._dialling = Task(self._local.loop, self._keep_dialling(self.settings.address))
 
     def _stop_dialling(self) -> None:
         if self._dialling:
@@ -156,29 +157,29 @@ class Link:
                 return
             try:
                 return (yield from self._dial(address))
-            except GREETING_FAILURES as error:
-                self.note(f"{address}: {network.explain(error)}")
+            except HANDSHAKE_FAILURES as error:
+                self.set_error(f"{address}: {network.explain(error)}")
             self._delay = self._longer_delay()
 
     def _dial(self, address: str) -> Operation[None]:
         connected = yield from network.dial(address)
         try:
-            channel = Channel(connected)
-            yield from channel.secure_as_dialler(self._station.key)
-            self._check_key(channel)
-            yield from hello.send(channel, self._station.hello_to(self.name))
-            theirs = yield from hello.receive(channel)
-            hello.check_names(theirs, self._station.system, self.name)
-            yield from self.make_way(theirs, dialled=True)
-            self._check_key(channel)  # There may have been a reload.
+            connection = TlsConnection(connected)
+            yield from connection.secure_as_dialler(self._local.key)
+            self._check_key(connection)
+            yield from hello.send(connection, self._local.hello_to(self.name))
+            theirs = yield from hello.receive(connection)
+            hello.check_names(theirs, self._local.system, self.name)
+            yield from self.check_replacement(theirs, dialled=True)
+            self._check_key(connection)  # There may have been a reload.
         except BaseException:
             connected.close()
             raise
-        self.adopt(channel, theirs, dialled=True)
+        self.adopt(connection, theirs, dialled=True)
 
-    def _check_key(self, channel: Channel) -> None:
-        if channel.fingerprint not in self.settings.fingerprints:
+    def _check_key(self, connection: TlsConnection) -> None:
+        if connection.fingerprint not in self.settings.fingerprints:
             raise Refused(
-                f"the system there has the fingerprint {channel.fingerprint}, which is not this "
+                f"the system there has the fingerprint {connection.fingerprint}, which is not this "
                 f"link's; compare it with what `ipcrt id` prints on {self.name!r}"
             )

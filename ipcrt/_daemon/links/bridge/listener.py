@@ -6,7 +6,7 @@ from collections.abc import Callable
 from functools import partial
 
 from ipcrt._client.operation import Operation, sleep
-from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS, choose_victim, source_of
+from ipcrt._daemon.common.unauthenticated import Unauthenticated
 from ipcrt._daemon.links.bridge import network
 from ipcrt._daemon.links.bridge.loop import Loop, Task
 
@@ -16,19 +16,20 @@ _RETRY_SECONDS = 0.25
 
 
 class Listener:
-    """`greet` takes over each connection. `on_error` hears why there is no listening, or ""."""
+    """`handshake` takes over each connection. `on_error` is told why it cannot listen, or ""."""
 
     def __init__(
         self,
         loop: Loop,
         address: str,
-        greet: Callable[[socket.socket, str], Operation[None]],
+        handshake: Callable[[socket.socket, str], Operation[None]],
         on_error: Callable[[str], None],
     ) -> None:
         self.address = address
-        self._loop, self._greet, self._on_error = loop, greet, on_error
+        self._loop, self._handshake, self._on_error = loop, handshake, on_error
         self._sockets: list[socket.socket] = []
-        self._strangers: dict[socket.socket, tuple[str, Task]] = {}  # oldest first
+        self._handshakes: dict[socket.socket, Task] = {}
+        self._unauthenticated = Unauthenticated[socket.socket]()
         self._binding = Task(loop, self._bind())
 
     def close(self) -> None:
@@ -36,23 +37,23 @@ class Listener:
         for listening in self._sockets:
             self._loop.forget(listening.fileno())
             listening.close()
-        for connected in list(self._strangers):
-            self._turn_away(connected)
+        for connected in list(self._handshakes):
+            self._abort(connected)
 
     def _bind(self) -> Operation[None]:
-        complaint = ""
+        problem = ""
         while not self._sockets:
             try:
                 self._sockets = yield from network.listen(self.address)
             except OSError as error:
-                earlier = complaint
-                complaint = f"cannot listen on {self.address}: {network.explain(error)}"
-                if complaint != earlier:
-                    log.error("%s; trying on", complaint)
-                    self._on_error(complaint)
+                earlier = problem
+                problem = f"cannot listen on {self.address}: {network.explain(error)}"
+                if problem != earlier:
+                    log.error("%s; trying on", problem)
+                    self._on_error(problem)
                 yield from sleep(_RETRY_SECONDS)
         log.info("listening on %s", self.address)
-        if complaint:
+        if problem:
             self._on_error("")
         for listening in self._sockets:
             listening.setblocking(False)
@@ -72,21 +73,17 @@ class Listener:
             self._loop.forget(listening.fileno())
             self._loop.call_in(_RETRY_SECONDS, partial(self._watch, listening))
             return
-        if len(self._strangers) >= MAX_STRANGERS:
-            self._make_room()
-        greeting = Task(self._loop, self._receive(connected, host))
-        self._strangers[connected] = source_of(host), greeting
+        self._handshakes[connected] = Task(self._loop, self._authenticate(connected, host))
+        self._unauthenticated.add(connected, host)
+        if excess := self._unauthenticated.pop_excess():
+            log.warning("%s has too many connections that have not authenticated", excess[1])
+            self._abort(excess[0])
 
-    def _receive(self, connected: socket.socket, host: str) -> Operation[None]:
-        yield from self._greet(connected, host)
-        del self._strangers[connected]
+    def _authenticate(self, connected: socket.socket, host: str) -> Operation[None]:
+        yield from self._handshake(connected, host)
+        del self._handshakes[connected]
+        self._unauthenticated.discard(connected)
 
-    def _make_room(self) -> None:
-        hosts = {connected: host for connected, (host, _) in self._strangers.items()}
-        victim = choose_victim(hosts)
-        log.warning("%s has too many connections that have not authenticated", hosts[victim])
-        self._turn_away(victim)
-
-    def _turn_away(self, connected: socket.socket) -> None:
-        self._strangers.pop(connected)[1].cancel()
+    def _abort(self, connected: socket.socket) -> None:
+        self._handshakes.pop(connected).cancel()
         connected.close()

@@ -1,4 +1,8 @@
-"""One thread's epoll loop, and tasks: operations, as the client has them, that run on it."""
+"""One thread's epoll loop, and tasks, which run the client's kind of operation on it.
+
+It is not asyncio, because with asyncio's loop under these same calls a round trip over a link
+measured about 9% slower (`make bench ARGS=link-round-trip`), and a stream of small messages 3%.
+"""
 
 import heapq
 import itertools
@@ -10,7 +14,7 @@ from collections.abc import Callable
 
 from ipcrt._base import signals
 from ipcrt._client.operation import FOREVER, Operation
-from ipcrt._glue import Session
+from ipcrt._glue import Connection
 
 
 class Loop:
@@ -18,12 +22,12 @@ class Loop:
         self._epoll = select.epoll()
         self._handlers: dict[int, Callable[[int], None]] = {}
         self._timers: list[tuple[float, int]] = []
-        self._alarms: dict[int, Callable[[], object]] = {}
+        self._actions: dict[int, Callable[[], object]] = {}
         self._numbers = itertools.count(1)
         self._running = True
 
     def watch(self, fd: int, handler: Callable[[int], None], events: int = select.EPOLLIN) -> None:
-        """`handler` is given the events, and must put up with a call for nothing."""
+        """`handler` is given the events, and must allow for a spurious call."""
         (self._epoll.modify if fd in self._handlers else self._epoll.register)(fd, events)
         self._handlers[fd] = handler
 
@@ -33,7 +37,7 @@ class Loop:
 
     def call_at(self, when: float, action: Callable[[], object]) -> int:
         number = next(self._numbers)
-        self._alarms[number] = action
+        self._actions[number] = action
         heapq.heappush(self._timers, (when, number))
         return number
 
@@ -41,7 +45,7 @@ class Loop:
         return self.call_at(time.monotonic() + seconds, action)
 
     def cancel(self, timer: int) -> None:
-        self._alarms.pop(timer, None)
+        self._actions.pop(timer, None)
 
     def on_signals(self, actions: dict[int, Callable[[], None]]) -> None:
         reader = signals.open_pipe(actions)
@@ -60,18 +64,18 @@ class Loop:
         while self._running:
             now = time.monotonic()
             while timers and timers[0][0] <= now:
-                if action := self._alarms.pop(heapq.heappop(timers)[1], None):
+                if action := self._actions.pop(heapq.heappop(timers)[1], None):
                     action()
             for fd, events in poll(max(timers[0][0] - now, 0) if timers else -1, 64):
                 if handler := handlers.get(fd):
                     handler(events)
 
 
-def ready(channel: socket.socket, deadline: float, events: int = select.EPOLLIN) -> Operation[None]:
+def ready(sock: socket.socket, deadline: float, events: int = select.EPOLLIN) -> Operation[None]:
     """Pause a task until the socket may be ready."""
     if time.monotonic() >= deadline:
         raise TimeoutError("no answer came in time")
-    yield channel, 0, deadline, events
+    yield sock, 0, deadline, events
 
 
 class Task:
@@ -80,7 +84,7 @@ class Task:
     def __init__(self, loop: Loop, operation: Operation[None]) -> None:
         self._loop, self._operation = loop, operation
         self._fd = -1
-        self._session: Session | None = None
+        self._connection: Connection | None = None
         self._timer = loop.call_in(0, self._resume)
         self.done = False
 
@@ -92,11 +96,11 @@ class Task:
     def _stop_waiting(self) -> None:
         self._loop.forget(self._fd)
         self._loop.cancel(self._timer)
-        self._fd, self._session = -1, None
+        self._fd, self._connection = -1, None
 
     def _resume(self, events: int = 0) -> None:
-        if self._session and events:
-            self._session.woken()
+        if self._connection and events:
+            self._connection.woken()
         self._stop_waiting()
         if (pause := next(self._operation, None)) is None:
             self.done = True
@@ -106,7 +110,7 @@ class Task:
             self._fd = source.fileno()
             self._loop.watch(self._fd, self._resume, subject or select.EPOLLIN)
         elif source and source.arm(seen):
-            self._fd, self._session = source.bell, source
+            self._fd, self._connection = source.bell, source
             self._loop.watch(self._fd, self._resume)
         elif source:
             deadline = time.monotonic()

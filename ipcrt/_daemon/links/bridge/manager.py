@@ -1,4 +1,4 @@
-"""Keeps the links and the listener in step with the configuration, and lets neighbours in."""
+"""Keeps the links and the listener in step with the configuration, and admits neighbours."""
 
 import logging
 import socket
@@ -7,17 +7,17 @@ from contextlib import suppress
 from ipcrt._client.operation import Operation
 from ipcrt._config import Config
 from ipcrt._daemon.links.bridge import hello, network
-from ipcrt._daemon.links.bridge.channel import Channel
 from ipcrt._daemon.links.bridge.hello import AlreadyLinked, Hello, Refused
-from ipcrt._daemon.links.bridge.link import GREETING_FAILURES, Link, Station
+from ipcrt._daemon.links.bridge.link import HANDSHAKE_FAILURES, Link, LocalEnd
 from ipcrt._daemon.links.bridge.listener import Listener
+from ipcrt._daemon.links.bridge.tls import TlsConnection
 
 log = logging.getLogger("ipcrt.bridge")
 
 
 class BridgeManager:
-    def __init__(self, station: Station) -> None:
-        self._station = station
+    def __init__(self, local: LocalEnd) -> None:
+        self._local = local
         self._links: dict[str, Link] = {}
         self._listener: Listener | None = None
         self._fingerprint = ""
@@ -30,7 +30,7 @@ class BridgeManager:
             if name in self._links:
                 self._links[name].reconfigure(settings)
             else:
-                self._links[name] = Link(self._station, name, settings)
+                self._links[name] = Link(self._local, name, settings)
         self._listen(config.bridge.listen)
         self._follow_key()
 
@@ -39,64 +39,64 @@ class BridgeManager:
             self._listener.close()
             self._listener = None
         if address and not self._listener:
-            self._listener = Listener(self._station.loop, address, self._greet, self._cannot_listen)
+            self._listener = Listener(self._local.loop, address, self._accept, self._cannot_listen)
 
     def _cannot_listen(self, error: str) -> None:
         for link in self._links.values():
             if not link.settings.address:
-                link.note(error)
+                link.set_error(error)
 
     def _follow_key(self) -> None:
         old = self._fingerprint
         try:
-            self._fingerprint = self._station.key.fingerprint()
-        except GREETING_FAILURES as error:
+            self._fingerprint = self._local.key.fingerprint()
+        except HANDSHAKE_FAILURES as error:
             log.error("cannot use this system's key: %s", error)
             for link in self._links.values():
-                link.note(str(error))
+                link.set_error(str(error))
         if old and old != self._fingerprint:
             for link in self._links.values():
                 link.drop("this system's key was changed")
 
-    def _greet(self, connected: socket.socket, host: str) -> Operation[None]:
+    def _accept(self, connected: socket.socket, host: str) -> Operation[None]:
         try:
-            channel = Channel(connected)
-            yield from channel.secure_as_listener(self._station.key)
-            yield from self._admit(channel)
-        except GREETING_FAILURES as error:
+            connection = TlsConnection(connected)
+            yield from connection.secure_as_listener(self._local.key)
+            yield from self._admit(connection)
+        except HANDSHAKE_FAILURES as error:
             level = logging.DEBUG if isinstance(error, AlreadyLinked) else logging.WARNING
             log.log(level, "closed a connection from %s: %s", host, network.explain(error))
             connected.close()
-        except Exception:  # Whatever a stranger's bytes set off, the other links go on.
+        except Exception:  # Whatever an unauthenticated peer's bytes cause, the other links go on.
             log.exception("closed a connection from %s", host)
             connected.close()
 
-    def _admit(self, channel: Channel) -> Operation[None]:
-        link = self._link_with(channel.fingerprint)
+    def _admit(self, connection: TlsConnection) -> Operation[None]:
+        link = self._link_with(connection.fingerprint)
         try:
-            theirs = yield from hello.receive(channel)
+            theirs = yield from hello.receive(connection)
             if not link:
-                raise self._stranger(theirs, channel.fingerprint)
-            hello.check_names(theirs, self._station.system, link.name)
-            yield from link.make_way(theirs, dialled=False)
-            yield from hello.send(channel, self._station.hello_to(link.name))
+                raise self._unknown_key(theirs, connection.fingerprint)
+            hello.check_names(theirs, self._local.system, link.name)
+            yield from link.check_replacement(theirs, dialled=False)
+            yield from hello.send(connection, self._local.hello_to(link.name))
         except Refused as refusal:
             if link:
-                link.note(str(refusal))
+                link.set_error(str(refusal))
             with suppress(OSError):
-                yield from hello.send(channel, Hello(hello.VERSION, refusal=str(refusal)))
+                yield from hello.send(connection, Hello(hello.VERSION, refusal=str(refusal)))
             raise
-        if link is not self._link_with(channel.fingerprint):
+        if link is not self._link_with(connection.fingerprint):
             raise Refused("its link was changed while it was connecting")
-        link.adopt(channel, theirs, dialled=False)
+        link.adopt(connection, theirs, dialled=False)
 
     def _link_with(self, fingerprint: str) -> Link | None:
         links = self._links.values()
         return next((link for link in links if fingerprint in link.settings.fingerprints), None)
 
-    def _stranger(self, theirs: Hello, fingerprint: str) -> Refused:
+    def _unknown_key(self, theirs: Hello, fingerprint: str) -> Refused:
         name = theirs.system
-        if name != self._station.system and name not in self._links:
+        if name != self._local.system and name not in self._links:
             return Refused(
                 f"the listening system has no link with the fingerprint {fingerprint} of {name!r}; "
                 "add one there with `ipcrt link add`"
@@ -106,5 +106,5 @@ class BridgeManager:
             "systems are both named so, or the key has changed and the link needs this fingerprint"
         )
         if link := self._links.get(name):
-            link.note(str(refusal))
+            link.set_error(str(refusal))
         return refusal

@@ -18,7 +18,7 @@ from ipcrt._daemon.links.bridge.loop import ready
 CONNECT_SECONDS = 5.0
 _BACKLOG = 1024
 
-Place = tuple[socket.AddressFamily, Any]
+SocketAddress = tuple[socket.AddressFamily, Any]
 
 
 def explain(error: Exception) -> str:
@@ -28,21 +28,21 @@ def explain(error: Exception) -> str:
     return str(getattr(error, "strerror", None) or error)
 
 
-def _places(address: str, flags: int = 0) -> list[Place]:
+def _resolve(address: str, flags: int = 0) -> list[SocketAddress]:
     found = socket.getaddrinfo(*split_host_port(address), type=socket.SOCK_STREAM, flags=flags)
-    return list(dict.fromkeys((family, place) for family, _, _, _, place in found))
+    return list(dict.fromkeys((family, sockaddr) for family, *_, sockaddr in found))
 
 
-def look_up(address: str) -> Operation[list[Place]]:
+def look_up(address: str) -> Operation[list[SocketAddress]]:
     with suppress(socket.gaierror):
-        return _places(address, socket.AI_NUMERICHOST)
-    answer: Future[list[Place]] = Future()
+        return _resolve(address, socket.AI_NUMERICHOST)
+    answer: Future[list[SocketAddress]] = Future()
     waiting, answering = socket.socketpair()
 
     def ask() -> None:
         with answering:  # Closing it wakes the task.
             try:
-                answer.set_result(_places(address))
+                answer.set_result(_resolve(address))
             except OSError as error:
                 answer.set_exception(error)
 
@@ -56,36 +56,36 @@ def look_up(address: str) -> Operation[list[Place]]:
 def dial(address: str) -> Operation[socket.socket]:
     """Tries each of the host's addresses in turn."""
     *others, last = yield from look_up(address)
-    for place in others:
+    for each in others:
         with suppress(OSError):
-            return (yield from _connect(*place))
+            return (yield from _connect(*each))
     return (yield from _connect(*last))
 
 
-def _connect(family: socket.AddressFamily, place: Any) -> Operation[socket.socket]:
-    channel = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
-    # A port that the kernel lends for dialling must not keep a listener from binding it.
-    channel.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+def _connect(family: socket.AddressFamily, sockaddr: Any) -> Operation[socket.socket]:
+    dialling = socket.socket(family, socket.SOCK_STREAM | socket.SOCK_NONBLOCK)
+    # A port that the kernel picks for dialling must not keep a listener from binding it.
+    dialling.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
     deadline = time.monotonic() + CONNECT_SECONDS
     try:
-        while (code := channel.connect_ex(place)) in (errno.EINPROGRESS, errno.EALREADY):
-            yield from ready(channel, deadline, select.EPOLLOUT)
+        while (code := dialling.connect_ex(sockaddr)) in (errno.EINPROGRESS, errno.EALREADY):
+            yield from ready(dialling, deadline, select.EPOLLOUT)
         if code not in (0, errno.EISCONN):
             raise OSError(code, os.strerror(code))
     except BaseException:
-        channel.close()
+        dialling.close()
         raise
-    return channel
+    return dialling
 
 
 def listen(address: str) -> Operation[list[socket.socket]]:
     """On each of the host's addresses that this machine has. `[::]` takes IPv4 as well."""
     listeners: list[socket.socket] = []
     failures: list[OSError] = []
-    for family, place in (yield from look_up(address)):
+    for family, sockaddr in (yield from look_up(address)):
         try:
-            options = {"backlog": _BACKLOG, "dualstack_ipv6": place[0] == "::"}
-            listeners.append(socket.create_server(place, family=family, **options))
+            options = {"backlog": _BACKLOG, "dualstack_ipv6": sockaddr[0] == "::"}
+            listeners.append(socket.create_server(sockaddr, family=family, **options))
         except OSError as error:
             failures.append(error)
         except ValueError:

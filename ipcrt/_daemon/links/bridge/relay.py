@@ -1,4 +1,4 @@
-"""One session of a link: frames from the socket go to the lanes, and frames from them go out.
+"""One connection of a link: frames from the socket go to the lanes, and frames from them go out.
 
 Neither way has a queue of its own. Nothing is taken from the lanes while the socket is full, and
 nothing is read from the socket while the lanes are.
@@ -12,11 +12,11 @@ from select import EPOLLERR, EPOLLHUP, EPOLLIN, EPOLLOUT
 from ipcrt._client.connection import Lost
 from ipcrt._client.operation import Operation
 from ipcrt._daemon.links.bridge import framing
-from ipcrt._daemon.links.bridge.channel import Channel, closed
 from ipcrt._daemon.links.bridge.framing import BATCH_BYTES
 from ipcrt._daemon.links.bridge.lanes import Lanes
 from ipcrt._daemon.links.bridge.loop import Loop, Task
 from ipcrt._daemon.links.bridge.network import explain
+from ipcrt._daemon.links.bridge.tls import TlsConnection, closed
 from ipcrt.errors import Error
 
 HEARTBEAT_SECONDS = 2.0
@@ -32,17 +32,18 @@ class Relay:
     def __init__(
         self,
         loop: Loop,
-        channel: Channel,
+        connection: TlsConnection,
         lanes: Lanes,
         on_open: Callable[[], None],
         on_failure: Callable[[str], None],
     ) -> None:
-        self.channel = channel
+        self.connection = connection
         self.since = time.monotonic()
         self.answers = 0
         self._loop, self._lanes, self._on_failure = loop, lanes, on_failure
-        self._reader, self._writer = framing.Reader(channel, self._hear), framing.Writer(channel)
-        self._signs: set[int] = set()  # to be sent
+        self._reader = framing.Reader(connection, self._on_control)
+        self._writer = framing.Writer(connection)
+        self._controls: set[int] = set()  # to be sent
         self._stalled = True  # the lanes are full, or what has been read has not been looked at
         self._events = EPOLLIN
         self._silent_beats = 0
@@ -56,8 +57,8 @@ class Relay:
         self._release()
 
     def probe(self) -> None:
-        """Ask for a sign of life, which adds to `answers`."""
-        self._signs.add(framing.PROBE)
+        """Ask the peer to answer, which adds to `answers`."""
+        self._controls.add(framing.PROBE)
         if self._bell >= 0:
             self._turn()
 
@@ -65,10 +66,10 @@ class Relay:
         self._loop.cancel(self._next_turn)
         self._loop.cancel(self._next_beat)
         self._loop.forget(self._bell)
-        self._loop.forget(self.channel.socket.fileno())
+        self._loop.forget(self.connection.socket.fileno())
         self._lanes.close()
-        self.channel.socket.close()
-        # A session's megabytes hang on cycles, and this process makes too few objects to set off
+        self.connection.socket.close()
+        # A relay's buffers are held by cycles, and this process makes too few objects to set off
         # a full collection by itself.
         self._loop.call_in(0, gc.collect)
 
@@ -83,9 +84,9 @@ class Relay:
             self._fail(error)
             return
         on_open()
-        self._bell = self._lanes.line.bell
+        self._bell = self._lanes.connection.bell
         self._loop.watch(self._bell, lambda _: self._turn(_RUNG))
-        self._loop.watch(self.channel.socket.fileno(), self._turn, self._events)
+        self._loop.watch(self.connection.socket.fileno(), self._turn, self._events)
         self._beat()
 
     def _beat(self) -> None:
@@ -95,25 +96,25 @@ class Relay:
             self._fail(TimeoutError(f"nothing was heard for {silence:.0f} s"))
             return
         self._next_beat = self._loop.call_in(HEARTBEAT_SECONDS, self._beat)
-        self._signs.add(framing.HEARTBEAT)
+        self._controls.add(framing.HEARTBEAT)
         self._turn()
 
-    def _hear(self, sign: int) -> None:
-        if sign == framing.PROBE:
-            self._signs.add(framing.ANSWER)
-        self.answers += sign == framing.ANSWER
+    def _on_control(self, word: int) -> None:
+        if word == framing.PROBE:
+            self._controls.add(framing.ANSWER)
+        self.answers += word == framing.ANSWER
 
     def _turn(self, events: int = 0) -> None:
-        line = self._lanes.line
+        dispatcher = self._lanes.connection
         try:
-            seen = line.signal
+            seen = dispatcher.signal
             if self._stalled or events & (EPOLLIN | EPOLLHUP | EPOLLERR):
                 self._receive(events)
             if events & EPOLLOUT and self._writer.unsent:
                 self._writer.flush()
             more = not self._writer.unsent and self._transmit()
             if events & _RUNG:
-                line.woken()
+                dispatcher.woken()
             self._lanes.attend()
         except _FAILURES as error:
             self._fail(error)
@@ -124,8 +125,8 @@ class Relay:
         )
         if wanted != self._events:
             self._events = wanted
-            self._loop.watch(self.channel.socket.fileno(), self._turn, wanted)
-        if not line.arm(seen):
+            self._loop.watch(self.connection.socket.fileno(), self._turn, wanted)
+        if not dispatcher.arm(seen):
             self._loop.cancel(self._next_turn)
             self._next_turn = self._loop.call_in(0, self._turn)
 
@@ -145,9 +146,9 @@ class Relay:
 
     def _transmit(self) -> bool:
         """Send a batch, and return whether there may be more."""
-        writer, outgoing = self._writer, self.channel.outgoing
-        while self._signs:
-            writer.add_sign(self._signs.pop())
+        writer, outgoing = self._writer, self.connection.outgoing
+        while self._controls:
+            writer.add_control(self._controls.pop())
         while outgoing.pending < BATCH_BYTES and (frames := self._lanes.take()):
             for frame in frames:
                 writer.add(frame.view)

@@ -18,7 +18,7 @@ class Reports:
         self._due: queue.SimpleQueue[str] = queue.SimpleQueue()
         threading.Thread(target=self._run, daemon=True).start()
 
-    def post(self, link: str, error: str) -> None:
+    def report(self, link: str, error: str) -> None:
         self._latest[link] = error
         self._due.put(link)
 

@@ -11,8 +11,8 @@ import pytest
 
 from daemon.links.network import deliver
 from ipcrt._base.home import Home
-from ipcrt._daemon.common.unauthenticated import MAX_STRANGERS
-from ipcrt._daemon.links.bridge import channel, framing
+from ipcrt._daemon.common.unauthenticated import MAX_UNAUTHENTICATED
+from ipcrt._daemon.links.bridge import framing, tls
 from ipcrt._daemon.links.bridge.identity import KeyFile
 from support import PATIENCE, wait_until
 
@@ -22,7 +22,7 @@ def dial(site):
 
 
 def preamble(key):
-    return channel.PREAMBLE.pack(channel.MAGIC, len(key.certificate())) + key.certificate()
+    return tls.PREAMBLE.pack(tls.MAGIC, len(key.certificate())) + key.certificate()
 
 
 def secure(site, key, announced=None, newest=ssl.TLSVersion.TLSv1_3):
@@ -138,11 +138,11 @@ def test_rubbish_closes_only_its_connection(depot, key, undisturbed, rng):
     endless_handshake += (b"\x16\x03\x03\x40\x00" + bytes(16_384)) * 2
     damaged = [bytearray(opening) for _ in range(40)]
     for each in damaged:
-        each[rng.randrange(channel.PREAMBLE.size, len(each))] ^= 1 << rng.randrange(8)
+        each[rng.randrange(tls.PREAMBLE.size, len(each))] ^= 1 << rng.randrange(8)
     for rubbish in (
         b"GET / HTTP/1.1\r\n\r\n",
-        channel.PREAMBLE.pack(channel.MAGIC, 65_535),
-        channel.PREAMBLE.pack(channel.MAGIC, 0),
+        tls.PREAMBLE.pack(tls.MAGIC, 65_535),
+        tls.PREAMBLE.pack(tls.MAGIC, 0),
         opening + endless_handshake,
         *(each + b"this is not TLS" for each in damaged),
     ):
@@ -167,10 +167,10 @@ def test_bad_frame_closes_only_its_link(depot, guest, undisturbed, rubbish):
     assert "nothing was heard" not in wait_until(lambda: depot.link("guest").last_error)
 
 
-def test_idle_strangers_are_bounded_and_keep_nobody_out(depot, wire, till, clerk):
+def test_idle_unauthenticated_connections_are_bounded_and_keep_nobody_out(depot, wire, till, clerk):
     with contextlib.ExitStack() as stack:
-        first, *_, last = (stack.enter_context(dial(depot)) for _ in range(MAX_STRANGERS + 1))
-        first.settimeout(channel.GREETING_SECONDS / 2)
+        first, *_, last = (stack.enter_context(dial(depot)) for _ in range(MAX_UNAUTHENTICATED + 1))
+        first.settimeout(tls.HANDSHAKE_SECONDS / 2)
         wait_until_closed(first)
         wire.cut()
         deliver(till, "orders@depot")

@@ -2,7 +2,7 @@
 
 OpenSSL takes a client's certificate only if it already trusts it. So the dialler sends its
 certificate ahead of the handshake, and the listener trusts that one, for that connection. This
-grants nothing: who the peer is, is judged afterwards, by the key that the handshake proved.
+grants nothing: the peer is identified afterwards, by the key that the handshake proved.
 
 TLS runs over buffers in memory, so that one system call carries many records.
 """
@@ -19,8 +19,8 @@ from ipcrt._client.operation import Operation, T
 from ipcrt._daemon.links.bridge.identity import KeyFile, fingerprint_of
 from ipcrt._daemon.links.bridge.loop import ready
 
-GREETING_SECONDS = 10.0
-MAX_GREETING_BYTES = 32 * 1024  # All that is read from a peer that has not been let in.
+HANDSHAKE_SECONDS = 10.0
+_MAX_HANDSHAKE_BYTES = 32 * 1024  # All that is read from an unauthenticated peer.
 MAGIC = b"ipcrt\0"
 PREAMBLE = struct.Struct("!6sH")  # the magic, and the size of the certificate that follows
 _MAX_CERTIFICATE_BYTES = 2048
@@ -28,15 +28,15 @@ _TCP_NOTSENT_LOWAT = 25  # Some builds of Python, such as conda's, lack the name
 _UNSENT_BYTES = 512 * 1024  # More in the kernel would only stand in front of urgent frames.
 
 
-class Channel:
+class TlsConnection:
     tls: ssl.SSLObject
     fingerprint: str
 
     def __init__(self, connected: socket.socket) -> None:
         self.socket = connected
         self.incoming, self.outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
-        self._deadline = time.monotonic() + GREETING_SECONDS
-        self._allowance = MAX_GREETING_BYTES
+        self._deadline = time.monotonic() + HANDSHAKE_SECONDS
+        self._bytes_left = _MAX_HANDSHAKE_BYTES
         connected.setblocking(False)
         connected.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         connected.setsockopt(socket.IPPROTO_TCP, _TCP_NOTSENT_LOWAT, _UNSENT_BYTES)
@@ -46,24 +46,24 @@ class Channel:
         self.outgoing.write(PREAMBLE.pack(MAGIC, len(certificate)) + certificate)
         context = _context(ssl.PROTOCOL_TLS_CLIENT, key)
         context.check_hostname, context.verify_mode = False, ssl.CERT_NONE  # The key is pinned.
-        yield from self._shake_hands(context, server_side=False)
+        yield from self._handshake(context, server_side=False)
 
     def secure_as_listener(self, key: KeyFile) -> Operation[None]:
         magic, size = PREAMBLE.unpack((yield from self._read_clear(PREAMBLE.size)))
         if magic != MAGIC or size > _MAX_CERTIFICATE_BYTES:
             raise ConnectionError("it does not speak ipcrt")
         certificate = yield from self._read_clear(size)
-        fingerprint_of(certificate)  # Rubbish goes no further.
+        fingerprint_of(certificate)  # OpenSSL is given only a readable certificate.
         context = _context(ssl.PROTOCOL_TLS_SERVER, key)
         context.verify_mode, context.num_tickets = ssl.CERT_REQUIRED, 0
         context.load_verify_locations(cadata=certificate)
-        yield from self._shake_hands(context, server_side=True)
+        yield from self._handshake(context, server_side=True)
 
     def read(self, size: int) -> Operation[bytes]:
         data = b""
         while len(data) < size:
             wanted = size - len(data)
-            if not (more := (yield from self._persist(self.tls.read, wanted))):
+            if not (more := (yield from self._retry(self.tls.read, wanted))):
                 raise closed()
             data += more
         return data
@@ -72,12 +72,12 @@ class Channel:
         self.tls.write(data)
         return self._flush()
 
-    def _shake_hands(self, context: ssl.SSLContext, server_side: bool) -> Operation[None]:
+    def _handshake(self, context: ssl.SSLContext, server_side: bool) -> Operation[None]:
         self.tls = context.wrap_bio(self.incoming, self.outgoing, server_side)
-        yield from self._persist(self.tls.do_handshake)
+        yield from self._retry(self.tls.do_handshake)
         self.fingerprint = fingerprint_of(self.tls.getpeercert(binary_form=True) or b"")
 
-    def _persist(self, step: Callable[..., T], *arguments: int) -> Operation[T]:
+    def _retry(self, step: Callable[..., T], *arguments: int) -> Operation[T]:
         while True:
             with suppress(ssl.SSLWantReadError):
                 return step(*arguments)
@@ -90,13 +90,13 @@ class Channel:
         return self.incoming.read(size)
 
     def _fill(self) -> Operation[None]:
-        if self._allowance <= 0:
+        if self._bytes_left <= 0:
             raise ConnectionError("it sent too much before it was let in")
         yield from ready(self.socket, self._deadline)
         with suppress(BlockingIOError):
-            if not (data := self.socket.recv(min(self._allowance, 4096))):
+            if not (data := self.socket.recv(min(self._bytes_left, 4096))):
                 raise closed()
-            self._allowance -= self.incoming.write(data)
+            self._bytes_left -= self.incoming.write(data)
 
     def _flush(self) -> Operation[None]:
         data = self.outgoing.read()

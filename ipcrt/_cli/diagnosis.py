@@ -19,7 +19,7 @@ from ipcrt._cli import listeners
 from ipcrt._cli.output import counted, size
 from ipcrt._config.brokers import Broker
 from ipcrt._config.files import describe_missing, named_files
-from ipcrt._config.model import default_memory_quota
+from ipcrt._config.model import Quota, default_memory_quota
 from ipcrt._config.passwords import read_password
 from ipcrt._config.stomp import Stomp
 from ipcrt._daemon.store import shortfall
@@ -140,7 +140,7 @@ def _descriptors(now: counters.Counters | None) -> Finding:
     return _judge("limits", found, is_tight, "warning", remedy)
 
 
-def _memory(quota: config.Quota, now: counters.Counters | None) -> Finding:
+def _memory(quota: Quota, now: counters.Counters | None) -> Finding:
     limit = cgroups.memory_limit(now.dispatcher_pid if now else None)
     usual = quota.memory or default_memory_quota(limit)
     most = max(int(each.memory or usual) for each in (quota, *quota.user.values()))

@@ -24,8 +24,7 @@ from ipcrt._cli.options import (
     seconds,
 )
 from ipcrt._cli.stopping import ReaderWatch, StopSignals
-from ipcrt._client.app import new_lifeline
-from ipcrt._client.operation import run
+from ipcrt._client.extended import blocking
 
 MAX_BODY_BYTES = 2**30
 _CHUNK_BYTES = 2**16
@@ -218,7 +217,7 @@ def recv(
     app = _connect(name, home) if topic else _connect_to_read(queue, name, home)
     with (signals := StopSignals()).handling(), ExitStack() as at_the_end:
         # Not `app.close`, which would count a failure of the output against the messages in hand.
-        at_the_end.callback(run, app._lifeline.close())
+        at_the_end.callback(blocking.close_in_order, app)
         if topic:
             app.subscribe(queue)
             output.note(f"subscribed to {queue!r}")
@@ -230,10 +229,7 @@ def recv(
 
 def _connect(name: str | None, home: str | None) -> ipcrt.App:
     """An app whose own queue, too, keeps each message until it is acknowledged."""
-    lifeline = new_lifeline(name, home, _RECONNECT_SECONDS, {})
-    lifeline.acks = True
-    run(lifeline.open(app := ipcrt.App(lifeline)))
-    return app
+    return blocking.connect(name, home, _RECONNECT_SECONDS, acks=True)
 
 
 def _connect_to_read(queue: str, name: str | None, home: str | None) -> ipcrt.App:

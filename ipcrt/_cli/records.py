@@ -9,6 +9,7 @@ import msgspec
 
 from ipcrt import Message
 from ipcrt._cli import output
+from ipcrt._client.extended import messages
 from ipcrt._core import lib
 from ipcrt._glue import ARRAY_HEADER
 
@@ -38,10 +39,10 @@ def body_field(body: bytes) -> dict[str, str]:
 def _meaning(message: Message) -> dict[str, Any]:
     """`value` or `array`, for a body that was sent as one and that JSON can express."""
     with suppress(ValueError, TypeError, RecursionError):
-        if message._content == lib.IPCRT_VALUE:
+        if messages.content(message) == lib.IPCRT_VALUE:
             return {"value": _plain(msgspec.msgpack.decode(message.view))}
-        if message._content == lib.IPCRT_ARRAY:
-            dtype, shape = message._all_headers.get(ARRAY_HEADER, ())
+        if messages.content(message) == lib.IPCRT_ARRAY:
+            dtype, shape = messages.all_headers(message).get(ARRAY_HEADER, ())
             return {"array": _plain({"dtype": dtype, "shape": shape})}
     return {}
 
@@ -66,5 +67,5 @@ def preview(body: bytes, limit: int = _PREVIEW_BYTES) -> str:
     return f"{body_text(body[:limit])}... ({output.size(len(body))})"
 
 
-def say_records(messages: Iterable[Message]) -> None:
-    output.say_json_list(record(message) for message in messages)
+def say_records(found: Iterable[Message]) -> None:
+    output.say_json_list(record(message) for message in found)

@@ -116,7 +116,7 @@ def metrics(home: HomeOption = None, json: JsonOption = False) -> None:
 
     ipcrt metrics > ipcrt.prom
     """
-    from ipcrt._daemon.metrics import render
+    from ipcrt._daemon.metrics.exposition import render
 
     now = counters.read(Home.locate(home))
     if json:

@@ -13,9 +13,11 @@ from typing import Any
 import tomlkit
 from tomlkit.items import Table
 
-from ipcrt import _config as config
 from ipcrt._base import owner
 from ipcrt._base.home import Home, sync
+from ipcrt._config.loading import parse, read_bytes
+from ipcrt._config.model import Config
+from ipcrt._config.rules import Allow
 from ipcrt.errors import ConfigError, Denied
 
 _ERASED = "ipcrt erases this line"
@@ -26,7 +28,7 @@ def locked(home: Home) -> Iterator[None]:
     """Hold this from reading the file or the keys until the change is in force, or undone."""
     try:
         home.prepare()
-        lock = os.open(os.path.join(home.data_path, "edit.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+        lock = home.open_private("edit.lock")
     except PermissionError as error:
         raise Denied(f"only the user who runs the system can change {error.filename}") from None
     try:
@@ -39,8 +41,8 @@ def locked(home: Home) -> Iterator[None]:
 class Editor:
     def __init__(self, path: str) -> None:
         self._path = path
-        self._original = config.read_bytes(path)
-        self.before = config.parse(self._original, path)
+        self._original = read_bytes(path)
+        self.before = parse(self._original, path)
         text = self._original.decode("utf-8-sig").replace("\r\n", "\n")
         self._document: Any = tomlkit.parse(f"{text.rstrip()}\n\n" if text else "")
 
@@ -57,7 +59,7 @@ class Editor:
         self._document["bridge"]["listen"] = address
 
     def allow(self, system: str, patterns: list[str]) -> None:
-        if config.Allow(system=system, send=patterns) not in self.before.allow:
+        if Allow(system=system, send=patterns) not in self.before.allow:
             self._document.setdefault("allow", tomlkit.aot())
             (rules := self._document["allow"]).append({"system": system, "send": patterns})
             _leave_a_line_after(rules[-1])
@@ -69,7 +71,7 @@ class Editor:
             hops.append(link)
 
     def remove_link(self, name: str) -> None:
-        """With its place in the routes, and the rules that allow that system by name."""
+        """Remove the link, its place in the routes, and the rules that allow it by name."""
         _erase(self._document["link"], name)
         for pattern, hops in self.before.route.items():
             if set(hops) == {name}:
@@ -82,7 +84,7 @@ class Editor:
                 if not self._document["allow"]:
                     del self._document["allow"]  # No [[allow]] could follow `allow = []`.
 
-    def save(self) -> config.Config:
+    def save(self) -> Config:
         """Raises ValueError, and writes nothing, if the changes have made the file bad."""
         lines = tomlkit.dumps(self._document).rstrip().split("\n")
         text = "".join(f"{line}\n" for line in lines if not line.endswith(_ERASED))
@@ -90,7 +92,7 @@ class Editor:
         if self._original.startswith(codecs.BOM_UTF8):
             data = codecs.BOM_UTF8 + data
         try:
-            after = config.parse(data, "nothing was changed")
+            after = parse(data, "nothing was changed")
         except ConfigError as error:
             raise ValueError(str(error)) from None
         self._write(data)

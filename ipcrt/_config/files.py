@@ -1,4 +1,4 @@
-"""The files that a configuration names."""
+"""The files that a configuration names: whether they exist, and which a backup copies."""
 
 import os
 import re
@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ipcrt._base.home import Home
-from ipcrt._config import Config, load
-from ipcrt._config.passwords import locate
+from ipcrt._config.loading import load
+from ipcrt._config.model import Config
 from ipcrt.errors import ConfigError
 
 _INTERPRETER = re.compile(r"(python|pypy|perl|ruby|node|php|lua|(ba|da|k|z)?sh)[\d.]*")
@@ -24,7 +24,7 @@ class NamedFile(NamedTuple):
 
     @property
     def is_missing(self) -> bool:
-        """Not if it is only closed to this user, who may not be the system's."""
+        """A file that is only closed to this user, who may not be the system's, is not missing."""
         try:
             os.stat(self.path)
         except (OSError, ValueError) as error:
@@ -33,7 +33,7 @@ class NamedFile(NamedTuple):
 
 
 def named_files(config: Config, home: Home) -> Iterator[NamedFile]:
-    """Those that must exist, and whichever arguments of triggers are files or folders now."""
+    """The files that must exist, and the triggers' arguments that are files or folders now."""
     stomp = config.stomp
     tables: dict[str, object] = {"stomp": stomp}
     tables |= {f"stomp.login.{name}": login for name, login in stomp.login.items()}
@@ -41,7 +41,7 @@ def named_files(config: Config, home: Home) -> Iterator[NamedFile]:
     for name, table in tables.items():
         for key in ("password_file", "ca_file", "certificate_file", "key_file"):
             if path := getattr(table, key, None):
-                yield NamedFile(locate(home, path), f"the `{key}` of [{name}]")
+                yield NamedFile(home.resolve(path), f"the `{key}` of [{name}]")
     queues = {f"queue.{name}": queue for name, queue in config.queue.items()}
     queues |= {f"link.{name}.queue": link.queue for name, link in config.link.items()}
     for name, queue in queues.items():
@@ -85,7 +85,7 @@ def plan_backup(home: Home) -> tuple[list[str], list[str]]:
 
 
 def _name_in(home: Home, path: str) -> Path | None:
-    """As it was named if possible, since the copy's configuration will use that name."""
+    """The path within the home; as it was written if possible, since the copy will use that."""
     for resolve in (os.path.normpath, os.path.realpath):
         if (resolved := Path(resolve(path))).is_relative_to(folder := resolve(home.path)):
             return resolved.relative_to(folder)

@@ -100,9 +100,7 @@ class Config(Table, kw_only=True, dict=True):
 
     def __post_init__(self) -> None:
         # The dispatcher asks for these once for each queue.
-        self._replicated = {
-            name: queue for name, queue in self.queue.items() if queue.broker is not None
-        }
+        self._replicated = {name: q for name, q in self.queue.items() if q.broker is not None}
         self._alias_topics = {
             name: each.topics for name, each in self.alias.items() if isinstance(each, Alias)
         }

@@ -1,7 +1,6 @@
 """Passwords, which are kept out of ipcrt.toml and out of every error's text."""
 
 import codecs
-import os
 import re
 
 from ipcrt._base.home import Home
@@ -12,7 +11,7 @@ MAX_FILE_BYTES = 4096
 
 def read_password(home: Home, path: str) -> str:
     """The file's one line, whatever byte-order marks, line ends or blank lines it has."""
-    path = locate(home, path)
+    path = home.resolve(path)
     try:
         with open(path, "rb") as file:
             data = file.read(MAX_FILE_BYTES + 1)
@@ -26,11 +25,6 @@ def read_password(home: Home, path: str) -> str:
     if len(data) > MAX_FILE_BYTES or len(lines) != 1 or "\0" in text:
         raise ConfigError(f"the password file {path} must hold one line: the password")
     return lines[0]
-
-
-def locate(home: Home, path: str) -> str:
-    """Where a file that the configuration names is."""
-    return os.path.join(home.path, os.path.expanduser(path))
 
 
 def without_passwords(text: str) -> str:

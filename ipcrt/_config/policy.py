@@ -1,7 +1,7 @@
 """Who may do what.
 
 A [[deny]] that fits always wins. Short of one, the user who runs the system may do anything,
-and everyone else what an [[allow]] grants. Each check raises Denied, or returns its grounds.
+and everyone else what an [[allow]] grants. Each check raises Denied, or returns why it allows.
 """
 
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +10,9 @@ from contextlib import suppress
 from msgspec import Struct
 
 from ipcrt._base import names
-from ipcrt._config import Config, Rule, accounts
-from ipcrt._config.rules import ANYONE
+from ipcrt._config import accounts
+from ipcrt._config.model import Config
+from ipcrt._config.rules import ANYONE, Rule
 from ipcrt.errors import Denied
 
 Steps = Sequence[tuple[str, str]]
@@ -19,7 +20,7 @@ RuleTest = Callable[[Rule], bool]
 
 
 class Who(Struct, frozen=True):
-    """An app, and what vouches for it: the kernel, a link (`system`) or a gateway (`login`)."""
+    """An app, and what authenticated it: the kernel, a link (`system`) or a gateway (`login`)."""
 
     app: str
     uid: int | None = None
@@ -81,7 +82,7 @@ class Policy:
         if generated:
             self._check_denials(who, "connect", lambda rule: False)
             rules = (allow for allow in self._allow if allow.fits_principal(who))
-            return self._grounds(who, "connect", rules, "its rights")
+            return self._why_allowed(who, "connect", rules, "its rights")
         return self._check(
             who,
             "connect under that name",
@@ -109,8 +110,7 @@ class Policy:
         def covers(rule: Rule) -> bool:
             if rule.types is None:
                 return self._names_a_step(rule.send, steps)
-            anywhere = rule.send is None
-            fits_address = anywhere or self._names_a_step(rule.send, steps)
+            fits_address = rule.send is None or self._names_a_step(rule.send, steps)
             return fits_address and _any_matches(rule.types, type or "")
 
         return covers
@@ -129,7 +129,7 @@ class Policy:
         grants, forbids = (all_of, some_of) if wholly else (some_of, all_of)
         self._check_denials(who, action := f"subscribe to {pattern!r}", forbids)
         rules = (allow for allow in self._allow if allow.fits(who) and grants(allow.rule))
-        return self._grounds(who, action, rules, f'recv = ["{pattern}"]')
+        return self._why_allowed(who, action, rules, f'recv = ["{pattern}"]')
 
     def may_send_some_type(self, who: Who, steps: Steps) -> bool:
         """Whether it may send there untyped, or with a type that one of its rules names."""
@@ -168,7 +168,7 @@ class Policy:
     def _check(self, who: Who, action: str, covers: RuleTest, remedy: str) -> str:
         self._check_denials(who, action, covers)
         rules = (allow for allow in self._allow if allow.fits(who) and covers(allow.rule))
-        return self._grounds(who, action, rules, remedy)
+        return self._why_allowed(who, action, rules, remedy)
 
     def _check_denials(self, who: Who, action: str, covers: RuleTest) -> None:
         for deny in self._deny:
@@ -176,7 +176,9 @@ class Policy:
                 reason = f"{deny.label} forbids it. To permit it, change that rule"
                 raise _denial(who, action, reason)
 
-    def _grounds(self, who: Who, action: str, rules: Iterable[_NumberedRule], remedy: str) -> str:
+    def _why_allowed(
+        self, who: Who, action: str, rules: Iterable[_NumberedRule], remedy: str
+    ) -> str:
         if who.is_local_user and who.uid == self._owner_uid:
             return "that user runs the system, and no [[deny]] forbids it"
         for allow in rules:

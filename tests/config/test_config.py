@@ -5,6 +5,8 @@ import pytest
 
 from ipcrt import _config as config
 from ipcrt._base import cgroups
+from ipcrt._config.loading import MAX_FILE_BYTES
+from ipcrt._config.rules import Deny
 from ipcrt.errors import ConfigError
 from support.paths import CHECKOUT
 
@@ -36,7 +38,7 @@ def test_file_is_read_into_settings():
     read = parse(SAMPLE)
     assert read.system == "café"
     assert (read.queue["注文"].size, read.queue["注文"].max_bytes) == (100_000, 2 * 2**20)
-    assert read.deny == [config.Deny(app="gäst", send=["注文"])]
+    assert read.deny == [Deny(app="gäst", send=["注文"])]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +110,7 @@ MISTAKES = {
     'system =\xa0"a"': r"'system =\xa0",
     "\n\nallow = [": "line 3",
     "a = " + "[" * 5000: "not valid TOML",
-    "#" * (config.MAX_FILE_BYTES + 1): "larger than the limit",
+    "#" * (MAX_FILE_BYTES + 1): "larger than the limit",
 }
 
 

@@ -1,1 +1,1 @@
-"""What the system's processes share: their log, their start and their listeners' bounds."""
+"""What the system's processes share. Start with supervised.py, the frame of each `__main__`."""

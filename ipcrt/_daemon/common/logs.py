@@ -30,7 +30,7 @@ def setup(process_name: str, settings: LogSettings) -> None:
 
 @functools.cache
 def standard_error() -> LogStream:
-    """It replaces `sys.stderr`, so that a traceback does not wait for the log's reader either."""
+    """The stream replaces `sys.stderr`, so that no traceback waits for the log's reader."""
     sys.stderr = stream = LogStream(2)
     atexit.register(finish)
     return stream

@@ -1,4 +1,4 @@
-"""A supervised process's side of child.py: its arguments, its report and its signals."""
+"""A process that the supervisor runs: its arguments, its start report and its signals."""
 
 import argparse
 import asyncio
@@ -10,9 +10,8 @@ import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
 
 from ipcrt import _config as config
-from ipcrt._base import kernel, signals
+from ipcrt._base import kernel, processes, signals
 from ipcrt._base.home import Home
-from ipcrt._client import launch
 from ipcrt._daemon.common import logs
 from ipcrt.errors import Error
 
@@ -26,7 +25,7 @@ class Supervised:
         parser.add_argument("--ready-fd", type=int, required=True)
         parser.add_argument("--restarted", action="store_true")
         arguments = parser.parse_args()
-        kernel.allow_most_descriptors()
+        kernel.raise_descriptor_limit()
         self.name, self.home = name, Home(arguments.home)
         self._ready_fd: int | None = arguments.ready_fd
         logs.setup(name, config.LogSettings())
@@ -47,18 +46,18 @@ class Supervised:
 
     def report_ready(self) -> None:
         if self._ready_fd is not None:
-            os.write(self._ready_fd, launch.READY)
+            os.write(self._ready_fd, processes.READY)
             os.close(self._ready_fd)
             self._ready_fd = None
 
     def configuration(self) -> config.Config:
-        """The one in force, which the log follows from now on."""
+        """The configuration in force, which the log follows from now on."""
         in_force = config.load_accepted(self.home)
         logs.setup(self.name, in_force.log)
         return in_force
 
     async def configurations(self) -> AsyncIterator[config.Config]:
-        """The one in force now and after each reload, until the process is told to stop.
+        """The configuration in force, now and after each reload, until a signal says stop.
 
         The process counts as ready once it has dealt with the first.
         """

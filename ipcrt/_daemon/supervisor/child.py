@@ -7,9 +7,8 @@ import time
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from ipcrt._base import signals
-from ipcrt._client import launch
-from ipcrt._daemon.supervisor import prctl
+from ipcrt._base import processes, signals
+from ipcrt._daemon.supervisor import descendants
 
 FIRST_DELAY_SECONDS = 0.02
 MAX_DELAY_SECONDS = 5.0
@@ -47,7 +46,7 @@ class Child:
         self._command = command
         self._fds = fds
         self._delay = 0.0
-        self._owes_reload = False
+        self._reload_pending = False
 
     def start(self) -> None:
         self.starts += 1
@@ -70,7 +69,7 @@ class Child:
         self.ready_pipe = reader
 
     def read_report(self) -> None:
-        """Learn from the pipe whether the start succeeded, if it says yet."""
+        """Learn whether the start succeeded, if the process has reported yet."""
         if self.ready_pipe is None:
             return
         try:
@@ -79,17 +78,17 @@ class Child:
             return
         os.close(self.ready_pipe)
         self.ready_pipe = None
-        if len(report) != len(launch.READY):
+        if len(report) != len(processes.READY):
             self.failure = report.decode(errors="replace")
             return
         self.ready_since, self.has_served = time.monotonic(), True
-        if self._owes_reload:
+        if self._reload_pending:
             self.reload()
 
     def reload(self) -> None:
         # A process that ends before it is ready, or is not there yet, would lose the signal.
-        self._owes_reload = self.ready_since is None
-        if self.process and not self._owes_reload:
+        self._reload_pending = self.ready_since is None
+        if self.process and not self._reload_pending:
             self.process.send_signal(signal.SIGHUP)
 
     def follow_configuration(self) -> None:
@@ -103,11 +102,11 @@ class Child:
 
     def schedule_restart(self) -> float:
         """Forget the process that has ended, and return the wait before the next."""
-        now, longest = time.monotonic(), MAX_DELAY_SECONDS
+        now, max_delay = time.monotonic(), MAX_DELAY_SECONDS
         if self.ready_since is not None:
             healthy = now - self.ready_since >= HEALTHY_AFTER_SECONDS
-            longest = FIRST_DELAY_SECONDS if healthy else MAX_DELAY_AFTER_SERVING_SECONDS
-        self._delay = min(max(self._delay * 2, FIRST_DELAY_SECONDS), longest)
+            max_delay = FIRST_DELAY_SECONDS if healthy else MAX_DELAY_AFTER_SERVING_SECONDS
+        self._delay = min(max(self._delay * 2, FIRST_DELAY_SECONDS), max_delay)
         self.process = self.ready_since = None
         self.start_at = now + self._delay
         return self._delay
@@ -120,4 +119,4 @@ class Child:
 
 def _prepare(supervisor_pid: int) -> None:
     signals.block()
-    prctl.die_with(supervisor_pid)
+    descendants.die_with(supervisor_pid)

@@ -7,20 +7,19 @@ import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
-from contextlib import suppress
 
 from ipcrt._base import exit_codes, signals
-from ipcrt._daemon.supervisor import log_file
+from ipcrt._daemon.supervisor import descendants, log_file
 from ipcrt._daemon.supervisor.child import Child
 
 log = logging.getLogger("ipcrt.supervisor")
 
 MAX_FIRST_STARTS = 3
-LOG_LOOK_SECONDS = 2
+LOG_CHECK_SECONDS = 2
 STOP_SECONDS = 30.0  # for each of a stop's two stages
 _STOP_WHILE_STARTING_SECONDS = 2.0
 _KILL_SECONDS = 5.0
-LONGEST_STOP_SECONDS = 2 * (STOP_SECONDS + _KILL_SECONDS)  # The unit's TimeoutStopSec exceeds it.
+MAX_STOP_SECONDS = 2 * (STOP_SECONDS + _KILL_SECONDS)  # The unit's TimeoutStopSec exceeds it.
 _FINAL_FAILURES = {
     os.EX_CONFIG: "cannot use the configuration",
     os.EX_IOERR: "cannot open the store",
@@ -79,7 +78,7 @@ class Supervisor:
         waits = [c.start_at - time.monotonic() for c in self._missing_children()]
         if self._log_path:
             log_file.rotate_if_long(self._log_path)
-            waits.append(LOG_LOOK_SECONDS)
+            waits.append(LOG_CHECK_SECONDS)
         readable = dict(poller.poll(max(min(waits), 0) * 1000 if waits else None))
         received = os.read(self._signal_fd, 4096) if self._signal_fd in readable else b""
         for child in self._children:  # After the signals, since a report comes before its SIGUSR1.
@@ -96,12 +95,8 @@ class Supervisor:
         self._reap()
 
     def _reap(self) -> None:
-        # Any process, since orphans come to a supervisor that is PID 1 of a container.
-        with suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                for child in self._children:
-                    if child.process and child.process.pid == ended[0]:
-                        child.process.returncode = os.waitstatus_to_exitcode(ended[1])
+        # A supervisor that is PID 1 of a container also gets the children of others.
+        descendants.reap(child.process for child in self._children if child.process)
         for child in self._children:
             if child.process and child.process.returncode is not None:
                 self._handle_exit(child, child.process.returncode)

@@ -27,7 +27,7 @@ from ipcrt._base import signals
 from ipcrt._base.home import Home
 from ipcrt._daemon.common import logs
 from ipcrt._daemon.common.log_stream import LogStream
-from ipcrt._daemon.supervisor import prctl
+from ipcrt._daemon.supervisor import descendants
 from ipcrt.errors import ConfigError
 
 log = logging.getLogger("ipcrt.triggers")
@@ -39,7 +39,7 @@ _OUTPUT_SECONDS = 1.0
 _MARKER = "IPCRT_TRIGGER_RUNNER"
 
 
-class _Relay:
+class _OutputPipe:
     """A pipe for the programs' output, which a stalled reader of the log cannot fill."""
 
     def __init__(self, stream: LogStream) -> None:
@@ -62,10 +62,10 @@ class Runner:
     def __init__(self, home: Home, dispatcher: socket.socket, marker: str) -> None:
         self._home, self._dispatcher = home, dispatcher
         self._environment = os.environ | {"IPCRT_HOME": home.path, _MARKER: marker}
-        self._programs: dict[int, tuple[int, subprocess.Popen[bytes]]] = {}  # by pid
-        self._output, self._errors = _Relay(LogStream(1)), _Relay(logs.standard_error())
+        self._programs: dict[subprocess.Popen[bytes], int] = {}  # with their numbers
+        self._output, self._errors = _OutputPipe(LogStream(1)), _OutputPipe(logs.standard_error())
         self._signal_fd = signals.open_pipe([signal.SIGCHLD, *signals.STOP])
-        prctl.adopt_orphans()
+        descendants.adopt_orphans()
 
     def run(self) -> None:
         grace = CRASH_GRACE_SECONDS
@@ -110,39 +110,35 @@ class Runner:
         except (OSError, ValueError) as error:
             self._answer(number, f"could not be started: {error}")
         else:
-            self._programs[program.pid] = number, program
+            self._programs[program] = number
 
     def _answer(self, number: int, failure: str | None) -> None:
         self._dispatcher.sendall(msgspec.json.encode((number, failure)) + b"\n")
 
     def _reap(self) -> bool:
         """Returns whether any descendant is left."""
-        try:
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                if ended[0] in self._programs:
-                    number, program = self._programs.pop(ended[0])
-                    status = program.returncode = os.waitstatus_to_exitcode(ended[1])
-                    self._answer(number, f"ended with status {status}" if status else None)
-        except ChildProcessError:
-            return False
-        return True
+        is_any_left = descendants.reap(self._programs)
+        for program in [each for each in self._programs if each.returncode is not None]:
+            failure = f"ended with status {program.returncode}" if program.returncode else None
+            self._answer(self._programs.pop(program), failure)
+        return is_any_left
 
     def _end_descendants(self, grace: float) -> None:
         self._programs.clear()
-        descendants = partial(psutil.Process().children, recursive=True)
+        find_all = partial(psutil.Process().children, recursive=True)
         deadline = time.monotonic() + grace
-        _signal_all(descendants(), signal.SIGTERM, signal.SIGCONT)
+        _signal_all(find_all(), signal.SIGTERM, signal.SIGCONT)
         while self._reap() and time.monotonic() < deadline:
             time.sleep(_POLL_SECONDS)
         if self._reap():
             log.warning("killing the triggers' programs that %g s of SIGTERM did not end", grace)
         while self._reap():
-            _signal_all(descendants(), signal.SIGKILL)
+            _signal_all(find_all(), signal.SIGKILL)
             time.sleep(_POLL_SECONDS)
 
 
 def _prepare_program(runner_pid: int) -> None:
-    prctl.die_with(runner_pid)
+    descendants.die_with(runner_pid)
     for number in signals.STOP:  # The runner's handlers would write to the runner's pipe.
         signal.signal(number, signal.SIG_DFL)
     signals.unblock(signal.valid_signals())
@@ -156,7 +152,7 @@ def _signal_all(processes: Iterable[psutil.Process], *numbers: int) -> None:
 
 
 def _kill_marked(marker: str) -> None:
-    """What a runner that was itself killed has left: those with its marker in their environment."""
+    """Kill what a killed runner has left: the processes with its marker in their environment."""
     while left := [
         process
         for process in psutil.process_iter(["environ"])
@@ -173,7 +169,7 @@ def main() -> None:
     logs.setup("trigger runner", config.LogSettings())
     with suppress(ConfigError):
         logs.setup("trigger runner", config.load_accepted(home).log)
-    lock = os.open(os.path.join(home.data_path, "triggers.lock"), os.O_RDWR | os.O_CREAT, 0o600)
+    lock = home.open_private("triggers.lock")
     fcntl.flock(lock, fcntl.LOCK_EX)  # The last runner's programs count against `max_running`.
     if earlier := os.read(lock, 64).decode(errors="replace"):
         _kill_marked(earlier)

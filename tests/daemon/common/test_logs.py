@@ -11,8 +11,9 @@ from support.children import popen
 def logged(children, statements, **settings):
     start = f"""
         import logging
-        from ipcrt import config, logs
-        logs.setup("tester", config.LogSettings(**{settings}))
+        from ipcrt._config import LogSettings
+        from ipcrt._daemon.common import logs
+        logs.setup("tester", LogSettings(**{settings}))
         log = logging.getLogger("ipcrt.test")
     """
     return children.python(start + statements).communicate(timeout=PATIENCE)[1].splitlines()
@@ -58,8 +59,9 @@ def test_repeats_are_counted_and_hide_nothing_else(children):
 def test_lines_that_a_stalled_reader_missed_are_counted_once_it_reads_again(children):
     writer = children.python("""
         import logging, sys
-        from ipcrt import config, logs
-        logs.setup("tester", config.LogSettings())
+        from ipcrt._config import LogSettings
+        from ipcrt._daemon.common import logs
+        logs.setup("tester", LogSettings())
         logs.MAX_SIMILAR = 1000
         for number in range(1000): logging.warning("%d %s", number, "x" * 4000)
         print("not held up")

@@ -166,4 +166,4 @@ def test_children_that_will_not_stop_are_waited_for_together(children):
 
 def test_the_unit_gives_a_stop_more_time_than_the_supervisor_can_take():
     text = (CHECKOUT / "systemd" / "ipcrt.service").read_text()
-    assert int(re.search(r"^TimeoutStopSec=(\d+)$", text, re.M)[1]) > loop.LONGEST_STOP_SECONDS
+    assert int(re.search(r"^TimeoutStopSec=(\d+)$", text, re.M)[1]) > loop.MAX_STOP_SECONDS

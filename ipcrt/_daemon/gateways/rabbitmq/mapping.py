@@ -16,6 +16,7 @@ import msgspec
 from pamqp.commands import Basic
 
 from ipcrt._base import names
+from ipcrt._client.extended import messages
 from ipcrt._client.values import decode_headers, encode_headers
 from ipcrt._core import lib
 from ipcrt._daemon.gateways.broker_port import Foreign
@@ -50,12 +51,12 @@ _id_prefix, _serials = secrets.randbits(64), itertools.count(1)
 
 def properties_of(message: Message) -> Basic.Properties:
     """The expiry is a header: with AMQP's own, the broker would drop the message unseen."""
-    headers = _table_of(message._all_headers) if message._all_headers else {}
+    headers = _table_of(given) if (given := messages.all_headers(message)) else {}
     headers[SYSTEM], headers[CREATED] = message.sender.system, int(message.created * 1000)
     if message.expires is not None:
         headers[EXPIRES] = int(message.expires * 1000)
     return Basic.Properties(
-        content_type=_CONTENT_TYPES[message._content],
+        content_type=_CONTENT_TYPES[messages.content(message)],
         headers=headers,
         delivery_mode=2,
         priority=message.priority,

@@ -10,7 +10,7 @@ from ipcrt._daemon.gateways.stomp.queue_reader import Spawn
 from ipcrt._daemon.gateways.stomp.stream import Stream
 from ipcrt._daemon.gateways.stomp.subscriptions import Subscriptions
 from ipcrt._daemon.gateways.stomp.transactions import Transactions
-from ipcrt._glue import Ticket
+from ipcrt._glue import Completion
 from ipcrt.errors import Full
 
 _DEADLOCK_CHECK_SECONDS = 2.0
@@ -22,8 +22,8 @@ class Commands:
         self._subscriptions = Subscriptions(app, stream, spawn)
         self._transactions = Transactions(app, self._subscriptions)
 
-    async def act_on(self, frame: Frame) -> Ticket | None:
-        """The ticket, if there is one, must be confirmed before the frame's receipt."""
+    async def act_on(self, frame: Frame) -> Completion | None:
+        """The completion, if there is one, must be confirmed before the frame's receipt."""
         in_transaction = "transaction" in frame.headers
         match frame.command:
             case "SEND" if in_transaction:

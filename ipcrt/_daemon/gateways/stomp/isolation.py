@@ -7,7 +7,7 @@ came after it. So next time nothing follows it, and a second death is counted ag
 import asyncio
 from collections.abc import Callable
 
-from ipcrt import _glue
+from ipcrt._client.extended import messages
 from ipcrt._glue import Message
 
 # The pause has an end, since a client may acknowledge nothing until it has a whole batch.
@@ -27,7 +27,7 @@ class Isolation:
             self.pause = asyncio.get_running_loop().call_later(PAUSES_SECONDS[earlier], self.end)
 
     def end_if_settled(self) -> None:
-        if self._suspect is not None and self._suspect._settlement != _glue.UNSETTLED:
+        if self._suspect is not None and not messages.is_unacked(self._suspect):
             self._suspect = None
             self.end()
 

@@ -10,8 +10,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any, Self
 
-from ipcrt import _glue
 from ipcrt._base import names
+from ipcrt._client.extended import messages
 from ipcrt._daemon.gateways.stomp import translation
 from ipcrt._daemon.gateways.stomp.acks import return_unused
 from ipcrt._daemon.gateways.stomp.client import Client
@@ -130,8 +130,7 @@ class QueueReader:
             if message.topic is None:
                 receivers = receivers[:1]
             elif not self._is_standing:  # If it came again, they all would get it again.
-                message.ack()
-                message._settlement = _glue.FINAL
+                messages.ack_as_final(message)
             if not receivers:
                 self._set_aside(message)
         forms: dict[bool, translation.Content] = {}

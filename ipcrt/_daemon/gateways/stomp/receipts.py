@@ -5,7 +5,7 @@ from collections import deque
 
 from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.stream import Stream
-from ipcrt._glue import Ticket
+from ipcrt._glue import Completion
 from ipcrt.errors import Error
 
 MAX_PENDING = 4096
@@ -14,13 +14,13 @@ MAX_PENDING = 4096
 class Receipts:
     def __init__(self, app: Client, stream: Stream) -> None:
         self._app, self._stream = app, stream
-        self._pending: deque[tuple[Ticket | None, str | None]] = deque()
+        self._pending: deque[tuple[Completion | None, str | None]] = deque()
         self._has_pending, self._caught_up = asyncio.Event(), asyncio.Event()
         self.failed: str | None = None  # the receipt of a frame that the store refused
 
-    def add(self, ticket: Ticket | None, receipt: str | None) -> None:
-        if ticket or (self._pending and receipt is not None):
-            self._pending.append((ticket, receipt))
+    def add(self, completion: Completion | None, receipt: str | None) -> None:
+        if completion or (self._pending and receipt is not None):
+            self._pending.append((completion, receipt))
             self._has_pending.set()
         elif receipt is not None:
             self._stream.write("RECEIPT", {"receipt-id": receipt})
@@ -37,10 +37,10 @@ class Receipts:
     async def run(self) -> None:
         while await self._has_pending.wait():
             while self._pending:
-                ticket, receipt = self._pending[0]
+                completion, receipt = self._pending[0]
                 try:
-                    if ticket:
-                        await self._app.confirm(ticket)
+                    if completion:
+                        await self._app.confirm(completion)
                 except Error:
                     self.failed = receipt
                     raise

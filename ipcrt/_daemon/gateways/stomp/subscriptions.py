@@ -5,9 +5,10 @@ Each MESSAGE that needs an ACK gets the next number, which is held until an ACK 
 
 import itertools
 
+from ipcrt._client.extended import messages
 from ipcrt._core import lib
 from ipcrt._daemon.gateways.stomp import translation
-from ipcrt._daemon.gateways.stomp.acks import ack_all, nack_as_suspect, return_unused
+from ipcrt._daemon.gateways.stomp.acks import ack_all, return_unused
 from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
 from ipcrt._daemon.gateways.stomp.isolation import Isolation
@@ -97,7 +98,7 @@ class Subscriptions:
             number = self._last_number = self._last_number + 1
             subscription.held[number], self._holders[number] = message, subscription
             headers["ack"] = str(number)
-            if message._flags & lib.IPCRT_SUSPECT:
+            if messages.flags(message) & lib.IPCRT_SUSPECT:
                 self.isolation.begin(message)
         self._stream.write("MESSAGE", headers, body)
 
@@ -117,13 +118,13 @@ class Subscriptions:
         self._readers[subscription].changed.set()
         return subscription, {each: subscription.held.pop(each) for each in numbers}
 
-    def restore(self, subscription: Subscription, messages: dict[int, Message]) -> None:
+    def restore(self, subscription: Subscription, released: dict[int, Message]) -> None:
         """Undo `release`."""
         if self._by_id.get(subscription.id) is not subscription:
-            return_unused(messages.values())
+            return_unused(released.values())
             return
-        subscription.held = dict(sorted((subscription.held | messages).items()))
-        self._holders |= dict.fromkeys(messages, subscription)
+        subscription.held = dict(sorted((subscription.held | released).items()))
+        self._holders |= dict.fromkeys(released, subscription)
 
     async def find_deadlock(self) -> str | None:
         """The destination that is full, if the client's unread ACKs are what it waits for."""
@@ -135,8 +136,9 @@ class Subscriptions:
     def nack_oldest(self) -> None:
         """For a client that has died. What it had only been sent ahead is not counted."""
         for subscription in self._by_id.values():
-            if subscription.held:
-                nack_as_suspect(next(iter(subscription.held.values())))
+            oldest = next(iter(subscription.held.values()), None)
+            if oldest is not None and messages.is_unacked(oldest):
+                messages.nack_suspect(oldest)
 
     def close(self) -> None:
         """What is unsent by now goes back with the app's other messages."""

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ipcrt._base import names
+from ipcrt._client.extended import messages
 from ipcrt._core import lib
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError, whole_number
 from ipcrt._glue import ARRAY_HEADER, Message
@@ -94,7 +95,7 @@ def from_message(message: Message, as_json: bool) -> Content:
         headers["priority"] = str(message.priority)
     if message.persistent:
         headers["persistent"] = "true"
-    if message.deliveries > 1 or message._flags & lib.IPCRT_REDELIVERED:
+    if message.deliveries > 1 or messages.flags(message) & lib.IPCRT_REDELIVERED:
         headers["redelivered"] = "true"
     if message.type:
         headers["type"] = message.type
@@ -103,15 +104,15 @@ def from_message(message: Message, as_json: bool) -> Content:
     if message.expires:
         headers["expires"] = str(int(message.expires * 1000))
     if message.is_request:
-        headers["reply-to"] = f"{REPLY}{message.id}/{message._reply_to}"
-    if message._content == lib.IPCRT_VALUE:
+        headers["reply-to"] = f"{REPLY}{message.id}/{messages.reply_address(message)}"
+    if messages.content(message) == lib.IPCRT_VALUE:
         headers["content-type"] = _MSGPACK
         if as_json and len(body) <= _MAX_JSON_BYTES:
             with suppress(ValueError, TypeError, RecursionError):
                 body = msgspec.json.encode(msgspec.msgpack.decode(body))
                 headers["content-type"] = _JSON
     _add_senders_headers(message, headers)
-    if default := _DEFAULT_CONTENT_TYPES.get(message._content):
+    if default := _DEFAULT_CONTENT_TYPES.get(messages.content(message)):
         headers.setdefault("content-type", default)
     headers["content-length"] = str(len(body))
     return headers, body
@@ -120,7 +121,7 @@ def from_message(message: Message, as_json: bool) -> Content:
 def _add_senders_headers(message: Message, headers: dict[str, str]) -> None:
     """A sender's header gets a prefix if it could pass for one that the listener sets."""
     try:
-        given = message._all_headers
+        given = messages.all_headers(message)
     except (ValueError, RecursionError):  # They come from another process.
         headers["ipcrt-error"] = "the sender's headers are malformed"
         return

@@ -6,8 +6,7 @@ import pytest
 
 import ipcrt
 from ipcrt import _config as config
-from ipcrt._client.app import App, new_lifeline
-from ipcrt._client.operation import run
+from ipcrt._client.extended import blocking
 from ipcrt._config.policy import Who
 from ipcrt._daemon.common.unauthenticated import MAX_UNAUTHENTICATED
 from ipcrt._daemon.dispatcher.routing.resolver import Directory
@@ -96,11 +95,9 @@ def test_a_login_has_only_what_is_granted_and_only_while_it_is(start_gateway):
     assert "login" in client.refusal()
 
 
-def test_the_dispatcher_takes_only_its_owners_word_for_a_configured_login(gateway):
-    app = App(lifeline := new_lifeline(None, gateway.system.home, 0, {}))
-    lifeline.login = "bob"
+def test_the_dispatcher_accepts_only_a_configured_login_and_only_from_its_owner(gateway):
     with pytest.raises(ipcrt.Denied, match="no login 'bob'"):
-        run(lifeline.open(app))
+        blocking.connect(None, gateway.system.home, 0, login="bob")
     with pytest.raises(ipcrt.Denied, match="only the user who runs"):
         Directory.check_connect(object.__new__(Directory), Who("a", 54_321, login="ann"), True)
 

@@ -245,16 +245,13 @@ class Channels:
     """Every channel. They take turns to send, and an exception in one cuts only its link."""
 
     def __init__(self, host: Host, neighbours: Neighbours, greetings: Greetings) -> None:
-        self._host, self._neighbours = host, neighbours
+        self._host, self._neighbours, self._greetings = host, neighbours, greetings
         self.by_system: dict[str, Channel] = {}
         self._ready: dict[Channel, None] = {}  # an ordered set
-        self._new = partial(
-            Channel,
-            host=host,
-            neighbours=neighbours,
-            greetings=greetings,
-            on_ready=self._ready.setdefault,
-        )
+
+    def _new(self, system: str) -> Channel:
+        on_ready = self._ready.setdefault
+        return Channel(system, self._host, self._neighbours, self._greetings, on_ready)
 
     def to(self, system: str) -> Channel:
         if system not in self.by_system:

@@ -71,15 +71,16 @@ class InboundStream:
         whole = len(self._batches) - bool(self._incomplete())
         return max(self.mark.through, self._batches[whole - 1].data.last if whole else 0)
 
-    def _may_buffer(self, size: int, first: bool) -> bool:
-        if first:
+    def _may_buffer(self, size: int) -> bool:
+        incomplete = self._incomplete()
+        if len(self._batches) == bool(incomplete):  # It is for the first batch.
             return self._usage.total + size <= MAX_IN_FIRST_BATCHES
-        own = self._buffered - (last.cost if (last := self._incomplete()) else 0)
+        own = self._buffered - (incomplete.cost if incomplete else 0)
         return self._usage.total + size <= MAX_BUFFERED and own <= 2 * WINDOW_BYTES
 
-    def _keep(self, arrival: Arrival, size: int, first: bool) -> bool:
+    def _keep(self, arrival: Arrival, size: int) -> bool:
         size += FRAME_COST
-        if not self._may_buffer(size, first):
+        if not self._may_buffer(size):
             self._lacked = size
             return False
         arrival.cost += size
@@ -106,10 +107,9 @@ class InboundStream:
         self._prune(data.settled)
         self._urgent |= data.urgent
         received, incomplete = self._received(), self._incomplete()
-        if data.last <= received or (
-            incomplete and data.large and incomplete.data.last == data.last
-        ):
-            self._urgent = True  # A repeat.
+        begun = incomplete and data.large and incomplete.data.last == data.last
+        if data.last <= received or begun:  # A repeat.
+            self._urgent = True
         elif data.after > received:
             self._report_gap(data.round)
         else:
@@ -117,7 +117,7 @@ class InboundStream:
                 self._drop(self._batches.pop())
             arrival = Arrival(data, path, self.received_at, [])
             size = len(data.records) + sum(map(len, data.origins)) + sum(map(len, path))
-            if self._keep(arrival, size, first=not self._batches):
+            if self._keep(arrival, size):
                 self._batches.append(arrival)
         self._advance()
         if self._batches and self._batches[-1].data is data:  # The batch outlasts its frame.
@@ -131,9 +131,7 @@ class InboundStream:
             self._report_gap(segment.round)
         elif end > arrival.data.large:
             raise BadFrame("a segment past the end of its message")
-        elif end > arrival.filled and self._keep(
-            arrival, end - arrival.filled, len(self._batches) == 1
-        ):
+        elif end > arrival.filled and self._keep(arrival, end - arrival.filled):
             arrival.segments.append(bytes(segment.data[arrival.filled - segment.offset :]))
             arrival.filled = end
             if end == arrival.data.large:
@@ -151,8 +149,7 @@ class InboundStream:
         self._advance()
 
     def _report_gap(self, round: int) -> None:
-        first = len(self._batches) == bool(self._incomplete())
-        if self._lacked and not self._may_buffer(self._lacked, first):
+        if self._lacked and not self._may_buffer(self._lacked):
             return  # What came again would be dropped again. A later poll will find the gap.
         self._gap, self._urgent = max(round, self._gap or 0), True
 
@@ -239,8 +236,8 @@ class InboundStream:
     def _drop(self, arrival: Arrival) -> None:
         self._count(-arrival.cost)
 
-    def _drop_all(self) -> None:
-        while self._batches:
+    def _drop_all(self, keep: int = 0) -> None:
+        while len(self._batches) > keep:
             self._drop(self._batches.pop())
 
     def cancel_wait(self) -> None:
@@ -253,8 +250,7 @@ class InboundStream:
 
     def abandon(self) -> None:
         """The source is long silent. If it comes back, it sends again what it still has."""
-        while len(self._batches) > bool(self._cancel_wait):
-            self._drop(self._batches.pop())
+        self._drop_all(keep=bool(self._cancel_wait))
 
     def ack(self, idle: bool = False) -> Ack:
         arrival, committed = self._incomplete(), self._committed

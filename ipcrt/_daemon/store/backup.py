@@ -9,12 +9,23 @@ from contextlib import suppress
 from pathlib import Path
 
 from ipcrt._base.home import Home, sync, sync_path_to
-from ipcrt._daemon.store import database, shortfall
+from ipcrt._config.files import plan_backup
+from ipcrt._daemon.store import checks, database
 from ipcrt.errors import Conflict, Denied, StoreError
 
 _NOT_COPIED = shutil.ignore_patterns(
     "store.db*", "last-commit", "damaged-*", "ballast", "lock", "*.lock", "*.log"
 )
+
+
+def back_up(home: Home, folder: str | os.PathLike[str]) -> list[str]:
+    """Make `folder` a home with a consistent copy of this one, which may be running.
+
+    Returns a remark on each thing that the configuration names and the copy lacks.
+    """
+    named, remarks = plan_backup(home)
+    copy_home(home, Home(folder), named)
+    return remarks
 
 
 def copy_home(source: Home, target: Home, named: Iterable[str]) -> None:
@@ -23,7 +34,7 @@ def copy_home(source: Home, target: Home, named: Iterable[str]) -> None:
     The store is read in one transaction, so the copy is of one instant.
     """
     _check_homes(source, target)
-    with shortfall.open_whole(source) as stored:
+    with checks.open_whole(source) as stored:
         try:
             _prepare(source, target)
             in_data = os.listdir(source.data_path)

@@ -7,13 +7,14 @@ import time
 from contextlib import closing, suppress
 
 from ipcrt._base.home import Home, sync
-from ipcrt._daemon.store import database, shortfall, wal, witness
+from ipcrt._daemon.store import checks, database, last_commit, wal
+from ipcrt._daemon.store.damage import Damage, explaining_errors
 from ipcrt.errors import Conflict, StoreError
 
 
 def accept(home: Home) -> str:
     """Returns what was done. Nothing of the store is deleted."""
-    with witness.probe_writer(home) as has_writer:
+    with last_commit.probe_writer(home) as has_writer:
         if has_writer or home.is_served():
             raise Conflict(f"a runtime is running in {home.path}; end it with `ipcrt stop` first")
         for path in (home.data_path, home.store_path):
@@ -23,7 +24,7 @@ def accept(home: Home) -> str:
             os.stat(home.store_path)
         except FileNotFoundError:
             return _start_afresh(home)
-        with suppress(StoreError), shortfall.open_whole(home):
+        with suppress(StoreError), checks.open_whole(home):
             return "The store has every commit that was confirmed, so nothing has been changed."
         return _keep_what_is_left(home)
 
@@ -38,9 +39,9 @@ def _start_afresh(home: Home) -> str:
 def _keep_what_is_left(home: Home) -> str:
     path, log_path, index_path = wal.files_of(os.path.realpath(home.store_path))
     copy = f"{path}.new"
-    with database.explaining_errors(home):
+    with explaining_errors(home):
         if not os.path.getsize(path):
-            raise database.Damage("it is empty")
+            raise Damage("it is empty")
         use_log = _log_fits(home)
         with closing(database.connect_checked(path, ignore_log=not use_log)) as stored:
             database.check_pages(stored)
@@ -57,18 +58,18 @@ def _keep_what_is_left(home: Home) -> str:
 
 
 def _log_fits(home: Home) -> bool:
-    record = witness.read(home.last_commit_path)
+    record = last_commit.read(home.last_commit_path)
     with (
-        suppress(sqlite3.DatabaseError, database.Damage),
+        suppress(sqlite3.DatabaseError, Damage),
         open(home.store_path, "rb") as file,
         closing(database.connect_checked(home.store_path)) as stored,
     ):
-        return not shortfall.find_mismatch(stored, file, record)
+        return not checks.find_mismatch(stored, file, record)
     return False
 
 
 def _set_aside(home: Home) -> str | None:
-    """By links, so that a kill leaves the store where it was."""
+    """Keep the old files in a new folder. They are hard-linked, so that a kill loses no store."""
     real = os.path.realpath(home.store_path)
     if not (paths := [each for each in wal.files_of(real) if os.path.exists(each)]):
         return None

@@ -15,14 +15,14 @@ class OpenFiles:
 
     def __init__(self, path: str) -> None:
         self.path, self._log_path, _ = paths = wal.files_of(path)
-        self.database, self._log, self._index = fds = [os.open(p, os.O_RDWR) for p in paths]
+        self.database, self._log, self._index = fds = [_open(each) for each in paths]
         self._opened = {path: os.fstat(fd) for path, fd in zip(paths, fds, strict=True)}
-        self.inodes = [opened.st_ino for opened in self._opened.values()]
+        self.inodes = tuple(opened.st_ino for opened in self._opened.values())
         self._folders = {os.path.dirname(path) for path in paths}
         self._checked: dict[str, tuple[int, int, int]] = {}  # each folder when all was well
 
     def logged_pages(self) -> int:
-        return wal.logged_pages(os.pread(self._index, wal.INDEX_BYTES, 0))
+        return wal.read_index(os.pread(self._index, wal.INDEX_BYTES, 0))[1]
 
     def check_in_place(self) -> None:
         """Raises StoreError unless another process would open the same files.
@@ -50,6 +50,14 @@ class OpenFiles:
     def close(self) -> None:
         for fd in (self.database, self._log, self._index):
             os.close(fd)
+
+
+def _open(path: str) -> int:
+    """A read that changes the access time makes the next sync write the inode too."""
+    try:
+        return os.open(path, os.O_RDWR | os.O_NOATIME)
+    except PermissionError:  # Only the file's owner may ask for that.
+        return os.open(path, os.O_RDWR)
 
 
 def _stat(path: str) -> os.stat_result:

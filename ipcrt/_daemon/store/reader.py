@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.store import database
+from ipcrt._daemon.store import database, tables
 from ipcrt._daemon.store.open_files import OpenFiles
 from ipcrt.errors import StoreError
 
@@ -21,13 +21,13 @@ class Reader:
         self._connections: list[sqlite3.Connection] = []
 
     def pieces(self, pack: int) -> Iterator[bytes]:
-        """Stops short at damage, which the checksums then pin on the messages that it hit."""
+        """Stops short at damage, and the checksums then show which messages are affected."""
         try:
             if not hasattr(self._local, "database"):
                 self._files.check_in_place()  # Another store may have a pack of this number.
                 self._local.database = database.connect(self._path, writable=False)
                 self._connections.append(self._local.database)
-            yield from database.pieces_of(self._local.database, pack)
+            yield from tables.pieces_of(self._local.database, pack)
         except sqlite3.Error as error:
             if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_CORRUPT:
                 raise StoreError(f"cannot read {self._path}: {error}") from None

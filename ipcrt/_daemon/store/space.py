@@ -1,4 +1,7 @@
-"""Keeping room on the disk to drain the queues when it fills, and giving back what is free."""
+"""Keeping room on the disk to drain the queues when it fills, and giving back what is free.
+
+The room is held by `ballast`, a file beside the store, which is emptied when a commit fails.
+"""
 
 import errno
 import os
@@ -6,6 +9,7 @@ import sqlite3
 from contextlib import suppress
 
 from ipcrt._daemon.store.commits import Commits
+from ipcrt._daemon.store.wal import PAGE_BYTES
 from ipcrt.errors import StoreError
 
 BALLAST_BYTES = 4 << 20
@@ -40,12 +44,11 @@ def _extend(fd: int, size: int) -> None:
 class Space:
     def __init__(self, commits: Commits) -> None:
         self._commits, self._database, self._path = commits, commits.database, commits.files.path
-        self._page_bytes: int = self._database.execute("PRAGMA page_size").fetchone()[0]
         self._unchecked = 0
         self._shrinking = False
 
     def _bytes(self, pragma: str) -> int:
-        return int(self._database.execute(f"PRAGMA {pragma}").fetchone()[0]) * self._page_bytes
+        return int(self._database.execute(f"PRAGMA {pragma}").fetchone()[0]) * PAGE_BYTES
 
     def reserve(self, written: int) -> None:
         """Before a commit, claim the room that its checkpoint will need. Raises OSError.
@@ -78,15 +81,14 @@ class Space:
         """Shrink the file by a step if that is worth moving pages for. True if there is more."""
         free = self._bytes("freelist_count")
         worthwhile = max(_MIN_RECLAIMED, self._bytes("page_count") * 3 // 4)
-        least = 1 if pressed or self._shrinking else worthwhile
+        min_free = 1 if pressed or self._shrinking else worthwhile
         self._shrinking = False
-        if free < least:
+        if free < min_free:
             return False
         step = BALLAST_BYTES // 4 if pressed else _RECLAIM_STEP
         self._commits.check()
         with self._database:  # It rolls back after an error.
-            vacuum = f"PRAGMA incremental_vacuum({step // self._page_bytes})"
-            self._database.executescript(f"BEGIN IMMEDIATE; {vacuum}")
+            self._commits.begin(f"PRAGMA incremental_vacuum({step // PAGE_BYTES})")
             self._commits.commit()
         finished = free <= step
         self._commits.checkpoint("TRUNCATE" if finished else "PASSIVE")

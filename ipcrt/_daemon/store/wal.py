@@ -1,22 +1,22 @@
 """The write-ahead log that a crash leaves behind.
 
 SQLite takes a damaged frame for the end of its log, and silently forgets every commit after it.
-The witness shows that, except after a power cut and in a store of format 1. Then two things can
+`last-commit` shows that, except after a power cut and in a store of format 1. Then two things can
 still show that the log had been synced further: its index, the -shm file, which may not outlast a
 power cut; and the log itself, since a commit is synced before the next one begins.
 """
 
 import os
+import sqlite3
 import struct
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from ipcrt._base.home import sync
 
 PAGE_BYTES = 4096
-_INDEX = struct.Struct("=12x?3xI12x4s4s")  # whether it is ready, the last committed frame, salts
+_INDEX = struct.Struct("=12x?3xI12x4s4s")
 _HEADER = struct.Struct(">I12x4s4s8x")  # the magic, whose last bit gives a byte order; salts
 _FRAME = struct.Struct(">4xI4s4sII")  # nonzero if it ends a commit, salts, the running checksum
 _FRAME_BYTES = _FRAME.size + PAGE_BYTES
@@ -39,25 +39,24 @@ def sync_leftovers(path: str) -> None:
         sync(files_of(path)[1])
 
 
-def logged_pages(index: bytes) -> int:
-    """How many pages the log's commits have, by the start of its index."""
-    return _read_index(index)[1]
+def read_index(data: bytes) -> tuple[bool, int, bytes, bytes]:
+    """Whether the index is ready, how many pages the log's commits have, and the log's salts."""
+    return _INDEX.unpack_from(data.ljust(_INDEX.size, b"\0"))
 
 
-def examine(path: str, recover: Callable[[], None]) -> tuple[str | None, bool]:
-    """Returns any damage, and whether the log has a sound commit. Nothing may be writing it.
-
-    `recover` opens and closes the store, which makes SQLite index what is sound of the log.
-    """
+def examine(path: str) -> tuple[str | None, bool]:
+    """Returns any damage, and whether the log has a sound commit. Nothing may be writing it."""
     _, log, index = map(Path, files_of(path))
     if not log.exists():
         return None, False
     if index.exists() and not os.access(index, os.W_OK, effective_ids=True):
         return None, has_contents(path)
     before = index.read_bytes() if index.exists() else b""
-    recover()
-    _, synced, *old_salts = _read_index(before)
-    ready, sound, *salts = _read_index(index.read_bytes() if index.exists() else b"")
+    reader = sqlite3.connect(f"{Path(path).as_uri()}?mode=ro", uri=True)
+    with closing(reader), suppress(sqlite3.DatabaseError):
+        reader.execute("PRAGMA user_version")  # SQLite now indexes what is sound of the log.
+    _, synced, *old_salts = read_index(before)
+    ready, sound, *salts = read_index(index.read_bytes() if index.exists() else b"")
     damage = None
     with log.open("rb") as file:
         # A log that starts over changes both salts.
@@ -67,10 +66,6 @@ def examine(path: str, recover: Callable[[], None]) -> tuple[str | None, bool]:
         elif ready and _has_synced_commit_after(file, sound, salts):
             damage = f"its -wal file has commits beyond the {sound:,} pages that are sound"
     return damage, sound > 0
-
-
-def _read_index(data: bytes) -> tuple[bool, int, bytes, bytes]:
-    return _INDEX.unpack_from(data.ljust(_INDEX.size, b"\0"))
 
 
 def _has_synced_commit_after(log: BinaryIO, sound: int, salts: list[bytes]) -> bool:

@@ -1,6 +1,12 @@
-"""The store's thread: commits each batch that the core's journal hands it."""
+"""The store's thread: commits each batch that the core's journal hands it.
+
+A batch is a list of writes that the core has encoded, and of notes, which stand for work that the
+dispatcher's Python has added. Between batches a transaction is already open, so that a sender
+waits only for its own rows and the sync.
+"""
 
 import errno
+import itertools
 import logging
 import sqlite3
 import threading
@@ -10,10 +16,10 @@ from typing import Any
 
 from ipcrt._base.home import Home
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.store import database
+from ipcrt._daemon.store import tables
 from ipcrt._daemon.store.commits import Commits
-from ipcrt._daemon.store.database import LAST_PIECE, Statement
 from ipcrt._daemon.store.space import Space
+from ipcrt._daemon.store.tables import LAST_PIECE, Statement
 from ipcrt.errors import StoreError
 
 log = logging.getLogger("ipcrt.store")
@@ -28,8 +34,11 @@ _DROP_PACK = {
     lib.IPCRT_DROP_MANIFESTS: "DELETE FROM manifests WHERE id BETWEEN ? AND ?",
 }
 
-# Statements that must reach the disk in the end, one that stands or falls with its batch, or a
-# chore to do after the batch.
+# Without an adapter, sqlite3 searches each buffer for one, which costs more than the insert.
+sqlite3.register_adapter(ffi.buffer, memoryview)
+
+# Statements that are retried until they are committed; one provisional statement, which is
+# committed with its batch or not at all; or a task to run after the batch.
 Note = list[Statement] | Statement | Callable[[], None]
 
 
@@ -44,10 +53,11 @@ class Writer:
         self._database, self._execute = self.commits.database, self.commits.execute
         self._failure: Exception | None = None  # of the last commit
         self.notes: dict[int, Note] = {}
+        self._note_numbers = itertools.count(1)
         self._on_freed = on_freed
-        self._owed: list[Statement] = []  # kept until they are committed
+        self._retried: list[Statement] = []
         self._provisional: list[Statement] = []
-        self._chores: list[Callable[[], None]] = []
+        self._tasks: list[Callable[[], None]] = []
         self._write = ffi.new("struct ipcrt_write *")
         self._thread = threading.Thread(target=self._run, name="store", daemon=True)
 
@@ -63,6 +73,20 @@ class Writer:
         self._thread.join()
         self.commits.close()
 
+    def add_note(self, note: Note) -> int:
+        """Add to the batch that is gathering. An IPCRT_NOTED notice gives the number back."""
+        number = next(self._note_numbers)
+        self.notes[number] = note
+        lib.ipcrt_journal_note(number)
+        return number
+
+    def withdraw_provisional(self) -> list[int]:
+        """Drop the provisional notes that no batch has taken yet, and return their numbers."""
+        numbers = [number for number, note in list(self.notes.items()) if isinstance(note, tuple)]
+        for number in numbers:
+            del self.notes[number]
+        return numbers
+
     def _run(self) -> None:
         while lib.ipcrt_batch_await():
             status = self._commit()
@@ -72,17 +96,23 @@ class Writer:
                     lib.ipcrt_batch_rewind()
                     status = self._commit()
             self._provisional.clear()
-            while self._chores:
+            while self._tasks:
                 with suppress(sqlite3.Error, OSError, StoreError):  # Each is tried again later.
-                    self._chores.pop()()
+                    self._tasks.pop()()
             lib.ipcrt_batch_finish(status)
             self.commits.checkpoint_if_due()
+            if status == lib.IPCRT_DONE:
+                try:
+                    self.commits.begin()
+                except sqlite3.Error:  # The next batch tries again, and reports it.
+                    self.commits.roll_back()
 
     def _commit(self) -> int:
         committing = False
         try:
             self.commits.check()
-            self._execute("BEGIN IMMEDIATE")
+            if not self._database.in_transaction:
+                self.commits.begin()
             changes = self._database.total_changes
             self._write_batch()
             committing = True
@@ -94,8 +124,7 @@ class Writer:
             if str(error) != str(self._failure):
                 log.error("the store cannot be written, so persistent sends are refused: %s", error)
             self._failure = error.with_traceback(None)
-            with suppress(sqlite3.Error):
-                self._database.rollback()
+            self.commits.roll_back()
             while lib.ipcrt_batch_next(self._write):
                 if self._write.kind == lib.IPCRT_PUT_NOTE:
                     self._take_note(self._write.row)
@@ -103,7 +132,7 @@ class Writer:
             full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
             full |= getattr(error, "errno", None) == errno.ENOSPC
             return int(lib.IPCRT_UNKNOWN if committing and not full else lib.IPCRT_NOT_STORED)
-        self._owed.clear()
+        self._retried.clear()
         self._failure = None
         return int(lib.IPCRT_DONE)
 
@@ -115,7 +144,7 @@ class Writer:
                 written += write.size
             else:
                 self._apply(write)
-        for statement, values in self._owed + self._provisional:
+        for statement, values in self._retried + self._provisional:
             execute(statement, values)
         if lib.ipcrt_batch_adds_messages():
             self.space.reserve(written)
@@ -133,11 +162,11 @@ class Writer:
     def _take_note(self, number: int) -> None:
         note = self.notes.pop(number, [])
         if callable(note):
-            self._chores.append(note)
+            self._tasks.append(note)
         elif isinstance(note, tuple):
             self._provisional.append(note)
         else:
-            self._owed += note
+            self._retried += note
 
     def _drop_pack(self, kind: int, row: int) -> None:
         self._execute(_DROP_PACK[kind], (row & ~LAST_PIECE, row | LAST_PIECE))
@@ -146,7 +175,7 @@ class Writer:
 
     def _compact(self, row: int, keep: Any) -> None:
         pack = row >> lib.IPCRT_PIECE_BITS
-        data = bytearray().join(database.pieces_of(self._database, pack))
+        data = bytearray().join(tables.pieces_of(self._database, pack))
         size = lib.ipcrt_piece_compact(ffi.from_buffer(data), len(data), pack, keep)
         self._drop_pack(lib.IPCRT_DROP_PIECES, row)
         self._execute(_PUT[lib.IPCRT_PUT_PIECE], (row, memoryview(data)[:size]))

@@ -12,12 +12,12 @@ import sys
 from pathlib import Path
 
 from ipcrt._base.home import Home
-from ipcrt._daemon.store import database, shortfall
+from ipcrt._daemon.store import checks, tables
 from ipcrt._daemon.store.commits import Commits
 
 
 def start_and_stop(home, begin_counting):
-    with shortfall.open_whole(home, starting=True):
+    with checks.open_whole(home, starting=True):
         begin_counting()
     Commits(home).close()
 
@@ -25,9 +25,9 @@ def start_and_stop(home, begin_counting):
 def checkpoint(home, begin_counting):
     """The commit changes pages on both sides of the stamp's."""
     commits = Commits(home)
-    commits.execute("BEGIN")
+    commits.begin()
     for number in range(3):
-        commits.execute(*database.put_state(f"added {number}", bytes([number]) * 3000))
+        commits.execute(*tables.put_state(f"added {number}", bytes([number]) * 3000))
     commits.commit()
     begin_counting()
     commits.checkpoint("TRUNCATE")
@@ -44,7 +44,7 @@ def homes_after_kills(steps, home, folder):
 
 def rows(home):
     """All that a start would find, but for the stamp."""
-    with shortfall.open_whole(home, starting=True) as stored:
+    with checks.open_whole(home, starting=True) as stored:
         tables = "queues", "manifests", "pieces", "keys", "state"
         return {table: stored.execute(f"SELECT * FROM {table}").fetchall() for table in tables}
 

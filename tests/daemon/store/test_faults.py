@@ -24,8 +24,8 @@ from daemon.store.helpers import (
 )
 from ipcrt._base.home import Home
 from ipcrt._daemon.store import database, space
+from ipcrt._daemon.store.backup import back_up
 from ipcrt._daemon.store.commits import Commits
-from ipcrt._protocol import admin
 from support import PATIENCE, Background, wait_until
 from support.namespaces import contained
 
@@ -270,7 +270,7 @@ def test_a_backup_under_traffic_is_a_consistent_store(system, make_system, tmp_p
 
     traffic = Background(move_back_and_forth)
     wait_until(lambda: app.info("right").depth > 3)
-    admin.backup(Home.locate(system.home), tmp_path / "backup")
+    back_up(Home.locate(system.home), tmp_path / "backup")
     enough.set()
     traffic.result()
 

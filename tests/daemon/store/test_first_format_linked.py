@@ -16,7 +16,7 @@ from daemon.links.network import Network
 from daemon.store import kill_points
 from daemon.store.helpers import DEAD, bodies, dead_letters, drain
 from ipcrt._base.home import Home
-from ipcrt._protocol import admin
+from ipcrt._daemon.store.backup import back_up
 from support import PATIENCE, clocks, wait_until
 
 SAMPLE = Path(__file__).parent / "formats" / "1-linked.tar.xz"
@@ -127,7 +127,7 @@ def test_a_damaged_log_of_the_first_format_is_refused(tmp_path, index_survives):
         Path(f"{home.store_path}-shm").unlink()
     for _ in range(2):
         with pytest.raises(ipcrt.StoreError, match="ipcrt accept-loss"):
-            admin.backup(home, tmp_path / "copy")
+            back_up(home, tmp_path / "copy")
 
 
 def test_a_backup_of_the_first_format_can_be_restored_over_a_newer_store(system):

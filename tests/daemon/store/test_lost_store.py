@@ -13,7 +13,7 @@ from daemon.store import kill_points
 from daemon.store.helpers import bodies, numbered, restarted, send_once_recovered
 from ipcrt._base.home import Home
 from ipcrt._daemon.store import loss
-from ipcrt._protocol import admin
+from ipcrt._daemon.store.backup import back_up
 from support import PATIENCE, System
 
 CONFIG = "[queue.jobs]"
@@ -36,7 +36,7 @@ def _originals(tmp_path_factory):
     with contextlib.closing(System(CONFIG)) as other:
         other.start().stop()
         shutil.copytree(other.home, folder / "other", ignore=NO_SOCKET)
-    admin.backup(Home(folder / "early"), folder / "backup")
+    back_up(Home(folder / "early"), folder / "backup")
     return folder
 
 
@@ -62,7 +62,7 @@ def assert_refused(home):
     before = contents(home)
     for _ in range(2):
         with pytest.raises(ipcrt.StoreError, match=f"`ipcrt accept-loss --home {home}`"):
-            admin.backup(Home(home), home.with_name("copy"))
+            back_up(Home(home), home.with_name("copy"))
     assert contents(home) == before
     assert not home.with_name("copy").exists()
 

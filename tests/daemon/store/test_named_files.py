@@ -11,6 +11,7 @@ import ipcrt
 from ipcrt import _config as config
 from ipcrt._base.home import Home
 from ipcrt._config.files import check_named_files
+from ipcrt._daemon.store.backup import back_up
 from ipcrt._protocol import admin
 
 LOGIN = '[stomp.login.shop]\npassword_file = "secrets/shop"\n'
@@ -56,7 +57,7 @@ def test_a_backup_has_the_named_files_with_their_modes_and_tells_of_the_others(s
     assert f"'{home}/gone', does not exist" in remarks
 
     system.configure("[queue")
-    [remark] = admin.backup(Home(home), tmp_path / "second")
+    [remark] = back_up(Home(home), tmp_path / "second")
     assert "not valid TOML" in remark
     assert (tmp_path / "second" / "old.sh").exists()
 
@@ -64,11 +65,11 @@ def test_a_backup_has_the_named_files_with_their_modes_and_tells_of_the_others(s
 def test_a_backup_that_was_cut_short_cannot_be_served(system, tmp_path):
     (copy := tmp_path / "copy").joinpath("ipcrt.toml").mkdir(parents=True)
     with pytest.raises(ipcrt.StoreError, match="cannot back up"):
-        admin.backup(Home(system.home), copy)
+        back_up(Home(system.home), copy)
     (copy / "ipcrt.toml").rmdir()
     with pytest.raises(ipcrt.StoreError, match="has gone"), ipcrt.Runtime(copy):
         pass
-    admin.backup(Home(system.home), copy)
+    back_up(Home(system.home), copy)
     assert (copy / "data" / "store.db").exists()
 
 

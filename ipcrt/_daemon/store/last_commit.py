@@ -15,7 +15,8 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+
+import msgspec
 
 from ipcrt._base.home import Home, sync
 from ipcrt.errors import StoreError
@@ -23,19 +24,27 @@ from ipcrt.errors import StoreError
 log = logging.getLogger("ipcrt.store")
 
 _FIELDS = struct.Struct("<7Q")
-_LOCK_PATIENCE_SECONDS = 10.0
+_LOCK_TIMEOUT_SECONDS = 10.0
 
 
-class Record(NamedTuple):
+class Record(msgspec.Struct, frozen=True):
     """All zeros says nothing of any store."""
 
     store_id: int = 0
     last_commit: int = 0
     last_checkpoint: int = 0  # the last commit that store.db is known to hold without its log
     checkpoint_boot: int = 0  # the boot in which a checkpoint began that has not finished
-    database_inode: int = 0
-    log_inode: int = 0
-    index_inode: int = 0
+    inodes: tuple[int, ...] = (0, 0, 0)  # of the files that are open, in the order of wal.files_of
+
+    def encode(self) -> bytes:
+        fields = _FIELDS.pack(
+            self.store_id,
+            self.last_commit,
+            self.last_checkpoint,
+            self.checkpoint_boot,
+            *self.inodes,
+        )
+        return fields + zlib.crc32(fields).to_bytes(4, "little")
 
 
 def this_boot() -> int:
@@ -47,15 +56,12 @@ def this_boot() -> int:
 
 def read(path: str) -> Record:
     """A record that is missing, or that a power cut has torn, says nothing."""
-    with suppress(FileNotFoundError):
+    with suppress(FileNotFoundError, struct.error):
         data = Path(path).read_bytes()
-        if len(data) > _FIELDS.size and data == _sealed(fields := data[: _FIELDS.size]):
-            return Record(*_FIELDS.unpack(fields))
+        store_id, commit, checkpoint, boot, *inodes = _FIELDS.unpack_from(data)
+        if (record := Record(store_id, commit, checkpoint, boot, tuple(inodes))).encode() == data:
+            return record
     return Record()
-
-
-def _sealed(fields: bytes) -> bytes:
-    return fields + zlib.crc32(fields).to_bytes(4, "little")
 
 
 @contextmanager
@@ -78,18 +84,17 @@ def _try_lock(fd: int, kind: int) -> bool:
     return False
 
 
-class Witness:
-    """Writes both records. Its lock marks the store as having a writer."""
+class RecordFiles:
+    """Both files, open for writing. A lock on `last-commit` shows that the store has a writer."""
 
     def __init__(self, home: Home) -> None:
         self._home = home
-        self._fd = os.open(home.last_commit_path, os.O_RDWR | os.O_CREAT, 0o600)
-        deadline = time.monotonic() + _LOCK_PATIENCE_SECONDS
-        while not _try_lock(self._fd, fcntl.LOCK_EX):
+        self._fds = [os.open(home.last_commit_path, os.O_RDWR | os.O_CREAT, 0o600)]
+        deadline = time.monotonic() + _LOCK_TIMEOUT_SECONDS
+        while not _try_lock(self._fds[0], fcntl.LOCK_EX):
             if time.monotonic() > deadline:
                 raise StoreError(f"another runtime is using the store in {home.data_path}")
             time.sleep(0.01)
-        self._fds = [self._fd]
         try:
             self._fds.append(os.open(home.store_id_path, os.O_RDWR | os.O_CREAT, 0o600))
         except OSError as error:
@@ -97,23 +102,11 @@ class Witness:
                 raise
             log.warning("the loss of %s would go unnoticed: %s", home.data_path, error)
         self._failing = False
-        self.write(
-            read(home.last_commit_path)._replace(database_inode=0, log_inode=0, index_inode=0)
-        )
 
-    @property
-    def record(self) -> Record:
-        return Record(*self._fields)
-
-    def write(self, record: Record) -> None:
-        self._fields = list(record)
-        self.write_commit(record.last_commit)
-
-    def write_commit(self, number: int) -> None:
-        """The commit stands even if this fails, and a record that lags refuses nothing."""
-        self._fields[1] = number
+    def write(self, encoded: bytes) -> None:
+        """To `last-commit`. A commit stands if this fails, as a lagging record refuses nothing."""
         try:
-            os.pwrite(self._fd, _sealed(_FIELDS.pack(*self._fields)), 0)
+            os.pwrite(self._fds[0], encoded, 0)
         except OSError as error:
             if not self._failing:
                 log.error("cannot write %s: %s", self._home.last_commit_path, error.strerror)
@@ -121,13 +114,12 @@ class Witness:
         else:
             self._failing = False
 
-    def write_durably(self, record: Record) -> None:
+    def write_durably(self, encoded: bytes) -> None:
         """To both files. Raises OSError."""
-        self._fields = list(record)
         for fd in self._fds:
-            os.pwrite(fd, _sealed(_FIELDS.pack(*record)), 0)
+            os.pwrite(fd, encoded, 0)
             os.fsync(fd)
-        with suppress(PermissionError):  # Then nothing was made in it.
+        with suppress(PermissionError):  # Then no file was made in the home.
             sync(self._home.path)
 
     def close(self) -> None:

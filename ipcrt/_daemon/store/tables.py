@@ -1,0 +1,100 @@
+"""The rows of the store: statements that write them, and functions that read and check them.
+
+Queues and the state of links are encoded here. The core encodes the rows of messages and keys.
+"""
+
+import sqlite3
+import zlib
+from collections.abc import Iterator
+from contextlib import closing
+
+import msgspec
+
+from ipcrt._core import lib
+from ipcrt._daemon.store.damage import Damage
+from ipcrt._protocol.settings import QueueSettings
+
+SCHEMA = """
+    CREATE TABLE queues (name TEXT PRIMARY KEY, definition BLOB NOT NULL, checksum INT NOT NULL);
+    CREATE TABLE manifests (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE pieces (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE keys (id INTEGER PRIMARY KEY, data BLOB NOT NULL);
+    CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INT NOT NULL)
+        WITHOUT ROWID;
+"""
+LAST_PIECE: int = (1 << lib.IPCRT_PIECE_BITS) - 1
+Statement = tuple[str, tuple[object, ...]]
+
+
+class QueueDefinition(msgspec.Struct):
+    settings: QueueSettings
+    configured: bool
+
+
+def _checksum(name: bytes, definition: bytes) -> int:
+    return zlib.crc32(definition, zlib.crc32(name))
+
+
+def put_queue(name: str, definition: QueueDefinition) -> Statement:
+    encoded = msgspec.json.encode(definition)
+    values = name, encoded, _checksum(name.encode(), encoded)
+    return "INSERT OR REPLACE INTO queues VALUES (?, ?, ?)", values
+
+
+def drop_queue(name: str) -> Statement:
+    return "DELETE FROM queues WHERE name = ?", (name,)
+
+
+def put_state(key: str, value: bytes) -> Statement:
+    values = key, value, _checksum(key.encode(), value)
+    return "INSERT OR REPLACE INTO state VALUES (?, ?, ?)", values
+
+
+def drop_state(key: str) -> Statement:
+    return "DELETE FROM state WHERE key = ?", (key,)
+
+
+def read_state(database: sqlite3.Connection) -> dict[str, bytes]:
+    """What links must remember across a restart."""
+    rows = database.execute("SELECT * FROM state").fetchall()
+    if any(checksum != _checksum(key, value) for key, value, checksum in rows):
+        raise Damage("the state of a link fails its checksum")
+    return {key.decode(): value for key, value, _ in rows}
+
+
+def read_queues(database: sqlite3.Connection) -> dict[str, QueueDefinition]:
+    queues = {}
+    for name, encoded, checksum in database.execute("SELECT * FROM queues"):
+        if checksum != _checksum(name, encoded):
+            raise Damage("a queue's definition fails its checksum")
+        queues[name.decode()] = msgspec.json.decode(encoded, type=QueueDefinition)
+    # The index on their names is a second copy, which shows up a row that has gone.
+    (indexed,) = database.execute("SELECT count(name) FROM queues WHERE name >= ''").fetchone()
+    if indexed != len(queues):
+        raise Damage("a queue's definition is missing")
+    return queues
+
+
+def restore_messages(database: sqlite3.Connection) -> None:
+    """Put every stored message and key into the core, whose queues must exist."""
+    last_rows = set()
+    for row, data in database.execute("SELECT id, data FROM manifests ORDER BY id"):
+        if not lib.ipcrt_restore_manifest(row, data, len(data)):
+            raise Damage(f"the list of messages in row {row} fails its checksum")
+        last_rows.add(row)
+    of_pieces = f"SELECT max(id) FROM pieces GROUP BY id >> {lib.IPCRT_PIECE_BITS}"
+    for (row,) in database.execute(of_pieces):
+        if row not in last_rows:
+            raise Damage(f"the list of messages for row {row} is missing")
+    for row, data in database.execute("SELECT id, data FROM keys ORDER BY id"):
+        if not lib.ipcrt_restore_keys(row, data, len(data)):
+            raise Damage(f"the keys in row {row} fail their checksum")
+    lib.ipcrt_restore_finish()
+
+
+def pieces_of(database: sqlite3.Connection, pack: int) -> Iterator[bytes]:
+    first = pack << lib.IPCRT_PIECE_BITS
+    query = "SELECT CAST(data AS BLOB) FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id"
+    with closing(database.execute(query, (first, first | LAST_PIECE))) as rows:
+        for (data,) in rows:
+            yield data or b""

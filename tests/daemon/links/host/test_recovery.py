@@ -6,7 +6,7 @@ import pytest
 
 from daemon.links.network import deliver
 from ipcrt._base.home import Home
-from ipcrt._protocol import admin
+from ipcrt._daemon.store.backup import back_up
 from support import PATIENCE, wait_until
 from support.traffic import assert_empty, drain, numbered, take
 
@@ -91,7 +91,7 @@ def test_wiped_origin_loses_nothing_new(network, shop, depot, till, clerk):
 def test_restored_origin_loses_nothing_new(network, shop, depot, wire, till, clerk, tmp_path):
     wire.sever()
     till.send_many("orders@depot", FIRST)
-    admin.backup(Home(shop.home), tmp_path / "backup")
+    back_up(Home(shop.home), tmp_path / "backup")
     wire.mend()
     deliver_all(till, SECOND)
     let_the_systems_compare_notes()
@@ -125,7 +125,7 @@ def test_restored_destination_reports_it_and_traffic_goes_on(
     network, shop, depot, till, clerk, tmp_path
 ):
     deliver_all(till, FIRST)
-    admin.backup(Home(depot.home), tmp_path / "backup")
+    back_up(Home(depot.home), tmp_path / "backup")
     deliver_all(till, SECOND)
     let_the_systems_compare_notes()
     depot.stop()

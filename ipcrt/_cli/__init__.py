@@ -1,46 +1,7 @@
-"""The `ipcrt` command: thin over the public interface, with errors turned into exit codes here."""
+"""The `ipcrt` command, thin over the public interface.
 
-import errno
-import os
-import signal
-import sys
+Start with program.py, which lists the commands; each is a function in commands/. The other modules
+serve them: options.py and output.py serve all, and status.py, doctor.py and top/ are reports.
+"""
 
-from ipcrt._base import exit_codes, owner
-from ipcrt._cli import output, status
-from ipcrt.errors import Error
-
-
-def main() -> None:
-    _fill_closed_streams()
-    # Unwinding closes the app in order, so that its acks count and its messages go back unharmed.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
-        _run(sys.argv[1:])
-    except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
-    except (Error, OSError, ValueError) as error:
-        if owner.has_switched() and os.strerror(errno.EACCES) in str(error):
-            error.add_note(f"run by root, this acts as the home's owner, user {os.geteuid()}")
-        output.note("; ".join([str(error), *getattr(error, "__notes__", [])]))
-        sys.exit(exit_codes.USAGE if isinstance(error, ValueError) else exit_codes.code_for(error))
-
-
-def _fill_closed_streams() -> None:
-    """Else a socket would take the free descriptor, and `recv` would write bodies into it."""
-    # Input and output are opened the wrong way round, so that using them fails.
-    streams = ("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_RDWR, "w")
-    for name, access, mode in streams:
-        if getattr(sys, name) is None:
-            descriptor = os.open(os.devnull, access)
-            os.set_inheritable(descriptor, True)
-            setattr(sys, name, os.fdopen(descriptor, mode))
-
-
-def _run(arguments: list[str]) -> None:
-    # Health checks run `status` all day, and loading typer takes longer than all the rest of it.
-    if arguments[:1] == ["status"] and (options := status.parse_plain(arguments[1:])):
-        status.show(options.home, options.wait, options.json)
-        return
-    from ipcrt._cli.commands import program
-
-    program(arguments, prog_name="ipcrt")
+from ipcrt._cli.entry_point import main as main

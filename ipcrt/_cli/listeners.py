@@ -1,4 +1,4 @@
-"""Whether the system listens where its configuration says, by the kernel's word.
+"""Whether the system listens where its configuration says, according to the kernel.
 
 So a listener cannot look healthy, whatever keeps it from its port or its process from starting.
 """
@@ -12,6 +12,7 @@ import psutil
 from msgspec import Struct
 
 from ipcrt import _config as config
+from ipcrt._base import processes
 from ipcrt._base.home import Home
 from ipcrt._config.links import split_host_port
 from ipcrt._protocol import counters
@@ -68,13 +69,11 @@ def _held_by_children(supervisor_pid: int) -> set[Place] | None:
         supervisor = psutil.Process(supervisor_pid)
         # In another namespace, the pid is another process's, or the sockets are not listed.
         same_network = os.path.samefile(f"/proc/{supervisor_pid}/ns/net", "/proc/self/ns/net")
-        if "ipcrt._daemon.supervisor" not in supervisor.cmdline() or not same_network:
+        if processes.SUPERVISOR not in supervisor.cmdline() or not same_network:
             return None
         for child in supervisor.children():
             with suppress(psutil.NoSuchProcess):
-                if (
-                    "ipcrt._daemon.dispatcher" not in child.cmdline()
-                ):  # It has many sockets, none on TCP.
+                if processes.DISPATCHER not in child.cmdline():  # It has many sockets, none TCP.
                     sockets = child.net_connections("tcp")
                     held.update(each.laddr for each in sockets if each.status == psutil.CONN_LISTEN)
     except (psutil.Error, OSError):

@@ -1,4 +1,4 @@
-"""Options and habits that several commands share."""
+"""The options that several commands share, and how a function becomes a command."""
 
 import functools
 import inspect
@@ -21,6 +21,9 @@ HomeOption = Annotated[
 JsonOption = Annotated[bool, typer.Option("--json", help="Write JSON, for scripts.")]
 ForceOption = Annotated[bool, typer.Option("--force", "-f", help="Do not ask first.")]
 QueueArgument = Annotated[str, typer.Argument(metavar="QUEUE", help="The queue's name.")]
+NameOption = Annotated[
+    str | None, typer.Option("--name", metavar="APP", help="Connect under this name.")
+]
 SenderFilter = Annotated[
     str | None, typer.Option("--sender", metavar="PATTERN", help="Only messages from this app.")
 ]

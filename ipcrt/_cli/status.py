@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import psutil
 
+from ipcrt._base import processes
 from ipcrt._base.home import Home
 from ipcrt._cli import listeners, output
 from ipcrt._protocol import control, counters
@@ -89,7 +90,7 @@ def bridge_manager_pid(supervisor: int) -> int | None:
     """None while there is no link, and so no such process."""
     with suppress(psutil.Error):
         for child in psutil.Process(supervisor).children():
-            if "ipcrt._daemon.links.bridge" in child.cmdline():
+            if processes.BRIDGE_MANAGER in child.cmdline():
                 return child.pid
     return None
 

@@ -47,7 +47,7 @@ class ReaderWatch:
 class StopSignals:
     """SIGINT, SIGTERM and SIGHUP exit at once within `with signals:`.
 
-    Elsewhere they allow a moment for the step in hand, so that a message is not left half done.
+    Elsewhere they allow a moment for the current step, so that a message is not left half done.
     """
 
     def __init__(self) -> None:

@@ -7,15 +7,16 @@ import socket
 import psutil
 import pytest
 
+from ipcrt._base import processes
 from ipcrt._base.home import Home
-from ipcrt._cli import diagnosis, listeners
+from ipcrt._cli import doctor, listeners
 from support import wait_until
 from support.children import freeze, has_ended
 
 MODULES = {
-    "bridge": "ipcrt._daemon.links.bridge",
-    "stomp": "ipcrt._daemon.gateways.stomp",
-    "metrics": "ipcrt._daemon.metrics",
+    "bridge": processes.BRIDGE_MANAGER,
+    "stomp": processes.STOMP_LISTENER,
+    "metrics": processes.METRICS_ENDPOINT,
 }
 
 
@@ -33,7 +34,7 @@ def taken(ports):
 
 def statuses(system):
     """What doctor makes of each listener."""
-    found = {each.check: each.level for each in diagnosis.examine(Home(system.home))}
+    found = {each.check: each.level for each in doctor.examine(Home(system.home))}
     return [found[f"{name} listener"] for name in MODULES]
 
 
@@ -75,10 +76,9 @@ def test_a_port_that_is_lost_at_a_restart_or_not_got_at_a_reload_is_a_problem(sy
     system.configure(configuration(ports))
     wait_for_health(system.start())
     freeze(system.process.pid)
-    for child in psutil.Process(system.process.pid).children():
-        if set(MODULES.values()).intersection(child.cmdline()):
-            child.kill()
-            wait_until(lambda child=child: has_ended(child))
+    for child in [system.process_of(module) for module in MODULES.values()]:
+        child.kill()
+        wait_until(lambda child=child: has_ended(child))
     with taken(ports):
         psutil.Process(system.process.pid).resume()
         wait_for_complaints(system, 0)

@@ -6,8 +6,9 @@ import ssl
 import psutil
 import trustme
 
+from ipcrt._base import processes
 from ipcrt._daemon.gateways.stomp.frames import Parser, encode_head
-from support.waiting import PATIENCE, wait_until
+from support.waiting import PATIENCE
 
 PASSWORD = "s3cret: with a \\ in it"
 EVERYTHING = '[[allow]]\nlogin = "ann"\nnames = ["*"]\nsend = ["*"]\nrecv = ["*"]\n'
@@ -88,12 +89,7 @@ class Gateway:
 
     @property
     def process(self) -> psutil.Process:
-        def find():
-            return [
-                p for p in self.system.processes() if "ipcrt._daemon.gateways.stomp" in p.cmdline()
-            ]
-
-        return wait_until(find, "a STOMP listener")[0]
+        return self.system.process_of(processes.STOMP_LISTENER)
 
     def dial(self):
         self._clients.append(RawClient(self.port))

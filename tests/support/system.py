@@ -13,6 +13,7 @@ import posix_ipc
 import psutil
 
 import ipcrt
+from ipcrt._base import processes
 from ipcrt._base.home import Home
 from ipcrt._protocol import admin, counters
 from support.children import has_ended, popen
@@ -78,14 +79,7 @@ class System:
 
     def launch(self):
         """Start the supervisor without waiting for it to serve."""
-        command = [
-            *self._prefix,
-            sys.executable,
-            "-m",
-            "ipcrt._daemon.supervisor",
-            "--home",
-            self.home,
-        ]
+        command = [*self._prefix, sys.executable, "-m", processes.SUPERVISOR, "--home", self.home]
         with self._log_path.open("a") as log:
             self.process = popen(
                 command,
@@ -117,19 +111,18 @@ class System:
         supervisor = psutil.Process(self.process.pid)
         return [supervisor, *supervisor.children(recursive=True)]
 
-    @property
-    def dispatcher(self):
-        """The dispatcher's `psutil.Process`."""
+    def process_of(self, module):
+        """The `psutil.Process` that runs a module of `processes`, once there is one."""
 
         def find():
             with contextlib.suppress(psutil.NoSuchProcess):
-                return [
-                    each
-                    for each in self.processes()
-                    if "ipcrt._daemon.dispatcher" in each.cmdline()
-                ]
+                return [each for each in self.processes() if module in each.cmdline()]
 
-        return wait_until(find, "a dispatcher")[0]
+        return wait_until(find, f"a process of {module}")[0]
+
+    @property
+    def dispatcher(self):
+        return self.process_of(processes.DISPATCHER)
 
     def kill_dispatcher(self):
         """`kill -9` the dispatcher alone, and return once the supervisor's next one serves."""
@@ -140,12 +133,12 @@ class System:
 
     def kill(self):
         """`kill -9` the whole runtime."""
-        processes = self.processes()
-        for process in processes:
+        running = self.processes()
+        for process in running:
             with contextlib.suppress(psutil.NoSuchProcess):
                 process.kill()
         self.process.wait()
-        wait_until(lambda: all(map(has_ended, processes)), "the runtime to die")
+        wait_until(lambda: all(map(has_ended, running)), "the runtime to die")
 
     def stop(self):
         """Stop in order, and return the supervisor's exit code."""

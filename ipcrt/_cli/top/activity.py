@@ -40,7 +40,7 @@ class Reading:
         return sum(queue.waiting for queue in self.counters.queues)
 
 
-class Watch:
+class Monitor:
     def __init__(self, home: Home, pattern: str) -> None:
         self._reader, self._pattern = counters.Reader(home), pattern
         self._last: Reading | None = None

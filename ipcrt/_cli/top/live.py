@@ -16,7 +16,7 @@ from rich.console import Console
 from rich.live import Live
 
 from ipcrt._cli import output
-from ipcrt._cli.top.activity import Reading, Watch
+from ipcrt._cli.top.activity import Monitor, Reading
 from ipcrt._cli.top.screen import Screen, View
 from ipcrt.errors import Error
 
@@ -32,10 +32,10 @@ def is_possible() -> bool:
 
 
 class _Sampler(threading.Thread):
-    def __init__(self, watch: Watch, first: Reading, interval: float, wake_fd: int) -> None:
+    def __init__(self, monitor: Monitor, first: Reading, interval: float, wake_fd: int) -> None:
         super().__init__(daemon=True)
         self.reading = first
-        self._watch, self._interval, self._wake_fd = watch, interval, wake_fd
+        self._monitor, self._interval, self._wake_fd = monitor, interval, wake_fd
         self._failure = ""
 
     @property
@@ -48,16 +48,16 @@ class _Sampler(threading.Thread):
         while True:
             time.sleep(self._interval)
             try:
-                self.reading, self._failure = self._watch.read(), ""
+                self.reading, self._failure = self._monitor.read(), ""
             except (Error, OSError) as error:
                 self._failure = str(error)
             os.write(self._wake_fd, b"\0")
 
 
-def run(watch: Watch, first: Reading, interval: float) -> None:
+def run(monitor: Monitor, first: Reading, interval: float) -> None:
     woken, wake = os.pipe()
     signal.signal(signal.SIGWINCH, lambda *_: os.write(wake, b"\0"))
-    (sampler := _Sampler(watch, first, interval, wake)).start()
+    (sampler := _Sampler(monitor, first, interval, wake)).start()
     console, view = Console(), View()
     with _single_keys() as keyboard, Live(console=console, screen=True, auto_refresh=False) as live:
         while True:
@@ -66,11 +66,13 @@ def run(watch: Watch, first: Reading, interval: float) -> None:
             ready, _, _ = select.select([keyboard, woken], [], [], _LATE_SECONDS)
             if woken in ready:
                 os.read(woken, 4096)
-            if keyboard in ready and not _obey(os.read(keyboard, 4096), view, console.height):
+            if keyboard in ready and not _handle_keys(
+                os.read(keyboard, 4096), view, console.height
+            ):
                 return
 
 
-def _obey(typed: bytes, view: View, height: int) -> bool:
+def _handle_keys(typed: bytes, view: View, height: int) -> bool:
     """Returns whether to go on."""
     for key in _KEY.findall(typed):
         if key in _QUIT:

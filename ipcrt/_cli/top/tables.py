@@ -93,13 +93,8 @@ def say(reading: Reading) -> None:
     for name, rows in reading.tables.items():
         if rows:
             output.say("")
-            output.say_table(
-                [column.title for column in COLUMNS[name]],
-                (
-                    [_plain(row.values[column.key], column) for column in COLUMNS[name]]
-                    for row in rows
-                ),
-            )
+            cells = ([_plain(row.values[c.key], c) for c in COLUMNS[name]] for row in rows)
+            output.say_table([column.title for column in COLUMNS[name]], cells)
 
 
 def _plain(value: Any, column: Column) -> object:

@@ -6,6 +6,7 @@ import pytest
 
 import ipcrt
 from bench.brokers.base import LOOPBACK
+from ipcrt._base import processes
 from support import PATIENCE, wait_until
 
 PASSWORD = "s3cr%41t /:@#é"
@@ -13,9 +14,7 @@ DEBUG = '\n[log]\nlevel = "debug"'
 
 
 def gateways(system):
-    return [
-        each for each in system.processes() if "ipcrt._daemon.gateways.rabbitmq" in each.cmdline()
-    ]
+    return [each for each in system.processes() if processes.RABBITMQ_GATEWAY in each.cmdline()]
 
 
 def arrives(system, queue):

@@ -6,6 +6,7 @@ import time
 import pytest
 
 import ipcrt
+from ipcrt._base import processes
 from support import PATIENCE, wait_until
 
 
@@ -42,13 +43,13 @@ def test_consumers_go_on_while_the_broker_blocks_publishers(nodes, join, queue, 
     assert app.recv(queue, timeout=PATIENCE).body == b"during"
 
 
-@pytest.mark.parametrize("victim", ["ipcrt._daemon.dispatcher", "ipcrt._daemon.gateways.rabbitmq"])
+@pytest.mark.parametrize("victim", [processes.DISPATCHER, processes.RABBITMQ_GATEWAY])
 def test_held_message_comes_again_after_a_crash(join, queue, victim):
     system = join()
     app = system.connect()
     app.send(queue, b"held", confirm="arrived").wait(PATIENCE)
     held = app.recv(queue, timeout=PATIENCE)
-    next(each for each in system.processes() if victim in each.cmdline()).kill()
+    system.process_of(victim).kill()
     wait_until(lambda: system.log.count("receiving: connected") == 2, "a new connection")
     other = system.connect()
     other.send(queue, b"next")

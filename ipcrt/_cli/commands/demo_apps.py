@@ -1,4 +1,4 @@
-"""The programs of `ipcrt demo`: `python -m ipcrt._cli.demo_apps --home HOME ROLE`."""
+"""The apps of `ipcrt demo`. The last argument names the function to run, and so the app."""
 
 import os
 import sys
@@ -7,7 +7,7 @@ import time
 import ipcrt
 from ipcrt._cli import output
 
-PATIENCE_SECONDS = 30
+TIMEOUT_SECONDS = 30
 STREAM_SECONDS = 1.0
 STREAM_BODY = bytes(64)
 
@@ -17,15 +17,15 @@ def tell(app: ipcrt.App, what: str) -> None:
 
 
 def printer(app: ipcrt.App) -> None:
-    invoice = app.recv(timeout=PATIENCE_SECONDS)
+    invoice = app.recv(timeout=TIMEOUT_SECONDS)
     tell(app, f"got {invoice.body!r}, of type {invoice.type}, from {invoice.sender}")
     app.send(invoice.sender, b"printed " + invoice.body)
 
 
 def billing(app: ipcrt.App) -> None:
-    app.wait_for("printer", timeout=PATIENCE_SECONDS)
+    app.wait_for("printer", timeout=TIMEOUT_SECONDS)
     app.send("printer", b"invoice 17", type="invoice")
-    answer = app.recv(timeout=PATIENCE_SECONDS)
+    answer = app.recv(timeout=TIMEOUT_SECONDS)
     tell(app, f"got {answer.body!r} from {answer.sender}")
 
 
@@ -44,12 +44,12 @@ def planner(app: ipcrt.App) -> None:
 
 
 def worker(app: ipcrt.App) -> None:
-    with app.recv("jobs", timeout=PATIENCE_SECONDS) as job:
+    with app.recv("jobs", timeout=TIMEOUT_SECONDS) as job:
         tell(app, f"got {job.body!r} from {job.sender}")
 
 
 def streamer(app: ipcrt.App) -> None:
-    app.wait_for("counter", timeout=PATIENCE_SECONDS)
+    app.wait_for("counter", timeout=TIMEOUT_SECONDS)
     sent, end = 0, time.monotonic() + STREAM_SECONDS
     while time.monotonic() < end:
         for _ in range(10_000):
@@ -59,10 +59,10 @@ def streamer(app: ipcrt.App) -> None:
 
 
 def counter(app: ipcrt.App) -> None:
-    body = app.recv(timeout=PATIENCE_SECONDS).body
+    body = app.recv(timeout=TIMEOUT_SECONDS).body
     received, start = 0, time.monotonic()
     while body == STREAM_BODY:
-        body = app.recv(timeout=PATIENCE_SECONDS).body
+        body = app.recv(timeout=TIMEOUT_SECONDS).body
         received += 1
     elapsed = time.monotonic() - start
     if received != int(body):
@@ -72,7 +72,7 @@ def counter(app: ipcrt.App) -> None:
 
 
 def till(app: ipcrt.App) -> None:
-    app.send("orders@depot", b"3 crates", confirm="arrived").wait(PATIENCE_SECONDS)
+    app.send("orders@depot", b"3 crates", confirm="arrived").wait(TIMEOUT_SECONDS)
     tell(app, "sent an order to orders@depot, and has the receipt for its arrival")
 
 
@@ -82,16 +82,11 @@ def kiosk(app: ipcrt.App) -> None:
 
 
 def clerk(app: ipcrt.App) -> None:
-    with app.recv("orders", timeout=PATIENCE_SECONDS) as order:
+    with app.recv("orders", timeout=TIMEOUT_SECONDS) as order:
         tell(app, f"got {order.body!r} from {order.sender}, by {' -> '.join(order.path)}")
 
 
-ROLES = {
-    role.__name__: role
-    for role in (printer, billing, guest, planner, worker, streamer, counter, till, kiosk, clerk)
-}
-
 if __name__ == "__main__":
-    *_, home, role = sys.argv
-    with ipcrt.connect(role, home=home) as app:
-        ROLES[role](app)
+    *_, home, name = sys.argv
+    with ipcrt.connect(name, home=home) as app:
+        globals()[name](app)

@@ -121,7 +121,7 @@ def _parse(traced: control.Traced, with_body: bool) -> Iterator[dict[str, Any]]:
 
 
 def _is_unsent(head: Any) -> bool:
-    """It was turned away by its address and type, before the dispatcher had seen the rest."""
+    """The send was refused for its address and type, before the dispatcher had seen the rest."""
     return head.step in (lib.IPCRT_TRACE_DENIED, lib.IPCRT_TRACE_REFUSED) and not head.code
 
 

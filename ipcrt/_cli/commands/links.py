@@ -2,7 +2,7 @@
 
 import math
 from contextlib import nullcontext, suppress
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, cast
 
 import typer
 
@@ -10,7 +10,7 @@ from ipcrt import _config as config
 from ipcrt._base import names
 from ipcrt._base.home import Home
 from ipcrt._cli import output, status
-from ipcrt._cli.check import system_name
+from ipcrt._cli.commands.check import system_name
 from ipcrt._cli.options import ForceOption, HomeOption, JsonOption, as_owner, confirm, group
 from ipcrt._config.links import parse_fingerprint
 from ipcrt._protocol import admin, control, counters
@@ -20,7 +20,7 @@ from ipcrt.errors import ConfigError, Conflict, Denied, NoRuntime, Timeout
 if TYPE_CHECKING:
     from ipcrt._config.editing import Editor
 
-_LONGEST_PING_SECONDS = 25  # Within the time for which admin.ask waits.
+_MAX_PING_SECONDS = 25  # Within the time for which admin.ask waits.
 
 NameArgument = Annotated[str, typer.Argument(metavar="NAME", help="The other system's name.")]
 
@@ -58,12 +58,8 @@ def id(
                 raise
         fingerprint = (identity.next_key if next else identity.KeyFile)(located).fingerprint()
     if json:
-        output.say_json(
-            {
-                "system": system_name(config.load(located.config_path), located),
-                "fingerprint": fingerprint,
-            }
-        )
+        system = system_name(config.load(located.config_path), located)
+        output.say_json({"system": system, "fingerprint": fingerprint})
     else:
         output.say(fingerprint)
 
@@ -89,13 +85,11 @@ def ping(
 
 
 def _ping(home: Home, system: str, seconds: float) -> control.Pong:
-    rounds = max(math.ceil(seconds / _LONGEST_PING_SECONDS), 1)
+    rounds = max(math.ceil(seconds / _MAX_PING_SECONDS), 1)
     for _ in range(rounds):
         with suppress(Timeout):
-            pong: control.Pong = admin.ask(
-                home, control.Ping(system, seconds / rounds), control.Pong
-            )
-            return pong
+            request = control.Ping(system, seconds / rounds)
+            return cast(control.Pong, admin.ask(home, request, control.Pong))
     raise Timeout(f"{system!r} did not answer within {seconds:g} s; see `ipcrt link ls`")
 
 
@@ -189,8 +183,8 @@ def rm(name: NameArgument, force: ForceOption = False, home: HomeOption = None) 
     located = Home.locate(home)
     _check_link(config.load(located.config_path), name, located)
     with suppress(NoRuntime):  # Before the lock, so that no other command waits for the answer.
-        queues, its_own = counters.read(located).queues, names.TRANSMISSION_PREFIX + name
-        if held := sum(q.depth + q.unacked for q in queues if q.name == its_own):
+        queues, transmission = counters.read(located).queues, names.TRANSMISSION_PREFIX + name
+        if held := sum(q.depth + q.unacked for q in queues if q.name == transmission):
             confirm(f"remove {name!r} with {output.counted(held, 'message')} waiting for it", force)
     with locked(located):
         editor = Editor(located.config_path)
@@ -207,7 +201,7 @@ def _check_link(settings: config.Config, name: str, home: Home) -> None:
 
 
 def _put_in_force(editor: "Editor", home: Home) -> str:
-    """Returns the end of the sentence that reports it."""
+    """Reload, or undo the edit. Returns the end of the sentence that reports the edit."""
     try:
         return "" if _reload_if_running(home) else "; the system is not running"
     except (ConfigError, Denied) as error:

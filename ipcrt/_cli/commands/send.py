@@ -1,39 +1,23 @@
-"""`ipcrt send` and `ipcrt recv`: bodies between queues and the standard streams, unchanged."""
+"""`ipcrt send`: from an argument or standard input to a queue, with the bodies unchanged."""
 
 import os
 import select
 import sys
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator
 from enum import StrEnum
-from functools import partial
 from itertools import chain, islice
 from typing import Annotated, Any
 
 import typer
 
 import ipcrt
-from ipcrt._cli import output, records, sinks
-from ipcrt._cli.options import (
-    CountOption,
-    HomeOption,
-    QueueArgument,
-    SenderFilter,
-    TypeFilter,
-    key_values,
-    seconds,
-)
-from ipcrt._cli.stopping import ReaderWatch, StopSignals
-from ipcrt._client.extended import blocking
+from ipcrt._cli import output, records
+from ipcrt._cli.options import HomeOption, NameOption, key_values, seconds
+from ipcrt._cli.stopping import ReaderWatch
 
 MAX_BODY_BYTES = 2**30
 _CHUNK_BYTES = 2**16
 _STDIN = 0
-_RECONNECT_SECONDS = 30
-
-NameOption = Annotated[
-    str | None, typer.Option("--name", metavar="APP", help="Connect under this name.")
-]
 
 
 class Confirmation(StrEnum):
@@ -108,7 +92,7 @@ def send(
             for each in chain.from_iterable(batches):
                 app.publish(to, each, **options)
         elif request:
-            render, reader = _renderer(lines, json=False), ReaderWatch()
+            render, reader = records.renderer(lines, json=False), ReaderWatch()
             for each in chain.from_iterable(batches):
                 with reader:
                     reply = app.request(to, each, **options)
@@ -180,105 +164,3 @@ def _send_batches(
         if sent := sent + error.sent:
             error.add_note(f"{output.counted(sent, 'message')} had been sent")
         raise
-
-
-def recv(
-    queue: QueueArgument,
-    lines: Annotated[bool, typer.Option("--lines", help="End each body with a newline.")] = False,
-    topic: Annotated[
-        bool, typer.Option("--topic", help="Subscribe to the topics that fit QUEUE.")
-    ] = False,
-    json: Annotated[
-        bool, typer.Option("--json", help="Write each whole message as a line of JSON.")
-    ] = False,
-    count: CountOption = None,
-    timeout: Annotated[
-        str | None, typer.Option(metavar="SECONDS", help="Stop after so long with no message.")
-    ] = None,
-    sender: SenderFilter = None,
-    type: TypeFilter = None,
-    name: NameOption = None,
-    home: HomeOption = None,
-) -> None:
-    """Write the bodies of messages to standard output.
-
-    Each is acknowledged once it has been read. If no queue has the name, this listens under it.
-    Exits with 75 if the time runs out before the first message, or before --count of them.
-
-      ipcrt recv printer
-      ipcrt recv photos --count 1 > cat.jpg
-      ipcrt recv jobs --lines --timeout 0
-      ipcrt recv 'orders.*' --topic --json
-    """
-    if lines and json:
-        raise ValueError("choose one of --lines and --json")
-    patience = seconds(timeout)
-    sink = sinks.open_sink(_renderer(lines, json))
-    app = _connect(name, home) if topic else _connect_to_read(queue, name, home)
-    with (signals := StopSignals()).handling(), ExitStack() as at_the_end:
-        # Not `app.close`, which would count a failure of the output against the messages in hand.
-        at_the_end.callback(blocking.close_in_order, app)
-        if topic:
-            app.subscribe(queue)
-            output.note(f"subscribed to {queue!r}")
-        take = partial(
-            app.recv_many, None if topic else queue, sender=sender, type=type, timeout=patience
-        )
-        _copy_messages(take, count, sink, signals)
-
-
-def _connect(name: str | None, home: str | None) -> ipcrt.App:
-    """An app whose own queue, too, keeps each message until it is acknowledged."""
-    return blocking.connect(name, home, _RECONNECT_SECONDS, acks=True)
-
-
-def _connect_to_read(queue: str, name: str | None, home: str | None) -> ipcrt.App:
-    with ExitStack() as unless_it_serves:
-        app = unless_it_serves.enter_context(_connect(name, home))
-        try:
-            with suppress(ipcrt.Conflict):  # It is on a broker.
-                app.info(queue)
-        except ipcrt.NoSuchQueue:
-            if name is not None or "@" in queue:  # An app's name has no system.
-                raise
-        else:
-            unless_it_serves.pop_all()
-            return app
-    listener = _connect(queue, home)
-    output.note(f"there was no queue {queue!r}, so listening under that name")
-    return listener
-
-
-def _copy_messages(
-    take: Callable[..., list[ipcrt.Message]],
-    count: int | None,
-    sink: sinks.Sink,
-    signals: StopSignals,
-) -> None:
-    reader = ReaderWatch()
-    while sink.delivered != count:
-        most = sink.batch_size if count is None else min(sink.batch_size, count - sink.delivered)
-        try:
-            with signals, reader:
-                batch = take(max=most)
-        except ipcrt.Timeout as error:
-            if sink.delivered and count is None:
-                return
-            if sink.delivered:
-                error.add_note(f"{sink.delivered} of {count} came")
-            raise
-        sink.deliver(batch)
-
-
-def _renderer(lines: bool, json: bool) -> sinks.Render:
-    if json:
-        return lambda message: output.encode_lines(output.as_json(records.record(message)))
-    if output.is_terminal():
-        return _for_terminal
-    end = b"\n" if lines else b""
-    return lambda message: message.body + end
-
-
-def _for_terminal(message: ipcrt.Message) -> bytes:
-    text = records.body_text(records.readable(message))
-    return output.encode_lines(*text.removesuffix("\n").split("\n"))

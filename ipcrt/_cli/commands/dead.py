@@ -1,4 +1,4 @@
-"""`ipcrt dead ...`"""
+"""`ipcrt dead ...`: listing, showing, retrying and dropping dead letters."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -74,16 +74,14 @@ def ls(
         letters = islice(Selection(ids, reason, queue, all).letters(app), count)
         if json:
             records.say_records(letters)
-        else:
-            output.say_table(
-                ("id", "time", "reason", "queue", "sender", "body"), map(_row, letters)
-            )
+            return
+        output.say_table(("id", "time", "reason", "queue", "sender", "body"), map(_row, letters))
 
 
 def _row(letter: ipcrt.Message) -> tuple[object, ...]:
     assert letter.dead
-    outcome = output.moment(letter.dead.time), letter.dead.reason, letter.dead.destination
-    return letter.id, *outcome, letter.sender, records.preview(records.readable(letter))
+    death = output.moment(letter.dead.time), letter.dead.reason, letter.dead.destination
+    return letter.id, *death, letter.sender, records.preview(letter)
 
 
 def show(
@@ -111,7 +109,7 @@ def show(
             fields["path"] = " -> ".join(letter.path)
             for form in ("body", "body_base64", "value", "array"):
                 fields.pop(form, None)
-            body = records.preview(records.readable(letter), _SHOWN_BODY_BYTES)
+            body = records.preview(letter, _SHOWN_BODY_BYTES)
             output.say_fields(fields | {"body": body})
             output.say("")
 
@@ -135,7 +133,7 @@ def retry(
     """
     selection = Selection(ids, reason, queue, all)
     with ipcrt.connect(home=home) as app:
-        # Listed first, since a letter that dies again would otherwise come round for ever.
+        # Listed first, since a letter that fails again would otherwise be retried for ever.
         chosen = [letter.id for letter in selection.letters(app)]
         _apply(app, chosen, "Retried", lambda id: app.retry(_letter(app, id), to))
 

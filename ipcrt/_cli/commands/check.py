@@ -58,14 +58,13 @@ def check(
     if file is not None and not exists:
         raise ConfigError(f"{file}: no such file")
     settings = config.parse(data, path)
-    if explain is None:
-        check_named_files(settings, located, path)
     if explain is not None:
         who = _login(settings, login, user, app) if login else _sender(user, app)
-        _explain(settings, located, who, explain, type, json)
-    elif user or login or app or type:
+        return _explain(settings, located, who, explain, type, json)
+    check_named_files(settings, located, path)
+    if user or login or app or type:
         raise ValueError("--user, --login, --app and --type go with --explain ADDRESS")
-    elif json:
+    if json:
         output.say_json({"path": path, "exists": exists, "config": settings})
     elif exists:
         queues = output.counted(len(settings.queue), "queue")

@@ -41,7 +41,7 @@ class Finding(Struct):
     remedy: str | None = None
 
 
-def _judge(check: str, found: str, is_bad: object, level: Level, remedy: str) -> Finding:
+def _finding(check: str, found: str, is_bad: object, level: Level, remedy: str) -> Finding:
     return Finding(check, level, found, remedy) if is_bad else Finding(check, "ok", found)
 
 
@@ -88,7 +88,7 @@ def _listeners(home: Home, now: counters.Counters) -> Iterator[Finding]:
             yield Finding(check, "warning", found, "run this where the system runs, as its user")
         else:
             remedy = "the log says why; free the port or change `listen`, and run `ipcrt reload`"
-            yield _judge(check, found, not each.listening, "problem", remedy)
+            yield _finding(check, found, not each.listening, "problem", remedy)
 
 
 def _stomp(home: Home, settings: Stomp) -> Iterator[Finding]:
@@ -115,7 +115,9 @@ def _broker(home: Home, name: str, settings: Broker) -> Iterator[Finding]:
     level: Level = "problem" if all(failures.values()) else "warning"
     remedy = "check that it runs, and the URL, the login and the certificate"
     for node, failure in failures.items():
-        yield _judge(f"broker {name}", f"{node}: {failure or 'logged in'}", failure, level, remedy)
+        yield _finding(
+            f"broker {name}", f"{node}: {failure or 'logged in'}", failure, level, remedy
+        )
 
 
 def _configuration(home: Home, settings: config.Config) -> Finding:
@@ -137,16 +139,16 @@ def _descriptors(now: counters.Counters | None) -> Finding:
             found = f"the dispatcher has {used:,} of its {limit:,} files open"
     is_tight = limit < _MIN_DESCRIPTORS or used > 0.8 * limit
     remedy = "an app needs 3; raise `ulimit -Hn` or LimitNOFILE, and restart"
-    return _judge("limits", found, is_tight, "warning", remedy)
+    return _finding("limits", found, is_tight, "warning", remedy)
 
 
 def _memory(quota: Quota, now: counters.Counters | None) -> Finding:
     limit = cgroups.memory_limit(now.dispatcher_pid if now else None)
     usual = quota.memory or default_memory_quota(limit)
-    most = max(int(each.memory or usual) for each in (quota, *quota.user.values()))
-    found = f"the system may use {size(limit)}, and a user {size(most)}"
+    largest = max(int(each.memory or usual) for each in (quota, *quota.user.values()))
+    found = f"the system may use {size(limit)}, and a user {size(largest)}"
     remedy = "lower `memory` under [quota], or one user can exhaust the system's memory"
-    return _judge("memory", found, most >= limit, "warning", remedy)
+    return _finding("memory", found, largest >= limit, "warning", remedy)
 
 
 def _permissions(home: Home) -> Iterator[Finding]:
@@ -173,16 +175,16 @@ def _storage(home: Home) -> Iterator[Finding]:
     free = shutil.disk_usage(folder := _nearest(home.data_path)).free
     level: Level = "problem" if free < _MIN_DISK else "warning"
     remedy = "make room; persistent sends fail on a full disk"
-    yield _judge("disk", f"{size(free)} free in {folder}", free < _AMPLE_DISK, level, remedy)
+    yield _finding("disk", f"{size(free)} free in {folder}", free < _AMPLE_DISK, level, remedy)
     kinds = {Path(each.mountpoint): each.fstype for each in psutil.disk_partitions(all=True)}
     kind = next((kinds[each] for each in (folder, *folder.parents) if each in kinds), "unknown")
     is_remote = kind.startswith(_REMOTE)
     why = "its locks and syncs cannot be relied on" if is_remote else "the store may not last"
     is_unfit, remedy = is_remote or kind in _VOLATILE, f"move the home to a local disk; {why}"
-    yield _judge("file system", kind, is_unfit, "problem" if is_remote else "warning", remedy)
+    yield _finding("file system", kind, is_unfit, "problem" if is_remote else "warning", remedy)
     free = shutil.disk_usage("/dev/shm").free if os.path.isdir("/dev/shm") else 0
     found, remedy = f"{size(free)} free in /dev/shm", "enlarge it, or reports need the dispatcher"
-    yield _judge("shared memory", found, free < _MIN_SHARED_MEMORY, "warning", remedy)
+    yield _finding("shared memory", found, free < _MIN_SHARED_MEMORY, "warning", remedy)
 
 
 def _store(home: Home, is_running: bool) -> Finding:
@@ -197,7 +199,7 @@ def _store(home: Home, is_running: bool) -> Finding:
         return Finding("store", "warning", "not examined", "run this as the system's user")
     except OSError:
         found = f"there is none in {home.data_path}"
-        return _judge("store", found, is_running, "problem", remedy)
+        return _finding("store", found, is_running, "problem", remedy)
     return Finding("store", "ok", "in its place, with every confirmed commit")
 
 
@@ -206,7 +208,7 @@ def _running(now: counters.Counters) -> Iterator[Finding]:
     with suppress(psutil.Error):
         is_stopped = psutil.Process(pid).status() == psutil.STATUS_STOPPED
     found = f"the dispatcher of {now.system!r} is {'stopped' if is_stopped else 'running'}"
-    yield _judge("system", found, is_stopped, "problem", f"kill -CONT {pid}")
+    yield _finding("system", found, is_stopped, "problem", f"kill -CONT {pid}")
     for queue in now.queues:
         if queue.waiting:
             found = f"holding up {counted(queue.waiting, 'send')}"
@@ -214,7 +216,7 @@ def _running(now: counters.Counters) -> Iterator[Finding]:
             yield Finding(f"queue {queue.name}", "warning", found, remedy)
         if queue.kind == "dead":
             found = counted(queue.depth, "message")
-            yield _judge("dead letters", found, queue.depth, "warning", "see `ipcrt dead ls`")
+            yield _finding("dead letters", found, queue.depth, "warning", "see `ipcrt dead ls`")
             if queue.kept >= _MANY_LETTERS or queue.kept_bytes >= _MANY_LETTER_BYTES:
                 found = f"{counted(queue.kept, 'letter')} of {size(queue.kept_bytes)} with no bound"
                 remedy = "they can fill the disk; use `ipcrt dead retry` or `ipcrt dead drop`"
@@ -223,4 +225,4 @@ def _running(now: counters.Counters) -> Iterator[Finding]:
         found = f"{link.state}, with {counted(link.backlog, 'message')} waiting"
         found += f": {link.last_error}" if link.last_error else ""
         remedy = "check that it runs, and the address, fingerprints and routes on both sides"
-        yield _judge(f"link {link.name}", found, link.state != "up", "problem", remedy)
+        yield _finding(f"link {link.name}", found, link.state != "up", "problem", remedy)

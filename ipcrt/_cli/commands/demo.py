@@ -1,4 +1,4 @@
-"""`ipcrt demo`: a guided run. Each part is played by processes from `demo_apps`."""
+"""`ipcrt demo`: a guided run. Each step runs some of demo_apps.py as processes."""
 
 import socket
 import subprocess
@@ -8,28 +8,19 @@ from typing import Annotated
 import typer
 
 import ipcrt
+from ipcrt._base import processes
 from ipcrt._base.home import Home
 from ipcrt._cli import output
 from ipcrt._protocol import admin
 
-_CONFIG = """\
-system = "demo"
-
-[log]
-level = "error"
-
+_DEMO_CONFIG = """
 [queue.jobs]
 
 [[deny]]
 app = "guest"
 send = ["jobs"]
 """
-_DEPOT_CONFIG = """\
-system = "depot"
-
-[log]
-level = "error"
-
+_DEPOT_CONFIG = """
 [queue.orders]
 
 [[allow]]
@@ -47,28 +38,30 @@ def demo(
 
       ipcrt demo
     """
-    runtime = ipcrt.Runtime()
-    (runtime.home / "ipcrt.toml").write_text(_CONFIG)
-    with runtime:
+    with _new_system("demo", _DEMO_CONFIG) as runtime:
         output.say(f"Started a system in {runtime.home}.")
-        _play(runtime, "1. Two processes exchange messages", "printer", "billing")
-        _play(runtime, '2. A rule in ipcrt.toml denies "guest" the queue "jobs"', "guest")
-        _play(runtime, "3. A standing queue keeps its messages on disk", "planner")
+        _run_apps(runtime, "1. Two processes exchange messages", "printer", "billing")
+        _run_apps(runtime, '2. A rule in ipcrt.toml denies "guest" the queue "jobs"', "guest")
+        _run_apps(runtime, "3. A standing queue keeps its messages on disk", "planner")
         runtime.stop()
         runtime.start()
         output.say("   The system was stopped and started again.")
-        _play(runtime, None, "worker")
-        _play(runtime, "4. A stream of 64-byte messages, one call each", "counter", "streamer")
+        _run_apps(runtime, None, "worker")
+        _run_apps(runtime, "4. A stream of 64-byte messages, one call each", "counter", "streamer")
         _link_to_a_second_system(runtime)
     output.say(
         "", "Next: `ipcrt recv hello` in one terminal, and `ipcrt send hello hi` in another."
     )
 
 
+def _new_system(name: str, tables: str) -> ipcrt.Runtime:
+    runtime = ipcrt.Runtime()
+    (runtime.home / "ipcrt.toml").write_text(f'system = "{name}"\n[log]\nlevel = "error"\n{tables}')
+    return runtime
+
+
 def _link_to_a_second_system(first: ipcrt.Runtime) -> None:
-    second = ipcrt.Runtime()
-    (second.home / "ipcrt.toml").write_text(_DEPOT_CONFIG)
-    with second, socket.socket() as reserved:
+    with _new_system("depot", _DEPOT_CONFIG) as second, socket.socket() as reserved:
         # Bound but not listening, it keeps the port from others while the depot is stopped.
         reserved.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         reserved.bind(("127.0.0.1", 0))
@@ -76,14 +69,14 @@ def _link_to_a_second_system(first: ipcrt.Runtime) -> None:
         _add_link(second, "demo", first, listen=address)
         _add_link(first, "depot", second, address=address)
         output.say("", f'5. A second system, "depot", is linked over TLS at {address}')
-        _play(first, None, "till")
-        _play(second, None, "clerk")
+        _run_apps(first, None, "till")
+        _run_apps(second, None, "clerk")
         second.stop()
         output.say("   The depot was stopped.")
-        _play(first, None, "kiosk")
+        _run_apps(first, None, "kiosk")
         second.start()
         output.say("   The depot was started again.")
-        _play(second, None, "clerk")
+        _run_apps(second, None, "clerk")
 
 
 def _add_link(
@@ -104,22 +97,18 @@ def _add_link(
     admin.reload(home)
 
 
-def _play(runtime: ipcrt.Runtime, title: str | None, *roles: str) -> None:
-    from ipcrt._client import launch
-
+def _run_apps(runtime: ipcrt.Runtime, title: str | None, *names: str) -> None:
     if title:
         output.say("", title)
-    command = launch.python_command("ipcrt._cli.demo_apps", Home(runtime.home))
+    command = processes.python_command("ipcrt._cli.commands.demo_apps", Home(runtime.home))
+    environment, running = processes.environment(), {}
     with ExitStack() as stack:
-        processes = {}
-        for role in roles:
-            process = subprocess.Popen(
-                [*command, role], env=launch.environment(), start_new_session=True
-            )
-            processes[role] = stack.enter_context(process)
+        for name in names:
+            process = subprocess.Popen([*command, name], env=environment, start_new_session=True)
+            running[name] = stack.enter_context(process)
             stack.callback(process.kill)
-        for role, process in processes.items():
+        for name, process in running.items():
             if code := process.wait():
                 if code == output.CLOSED_PIPE_STATUS:
                     raise typer.Exit(code)
-                raise ipcrt.Error(f"the demo's {role} ended with status {code}")
+                raise ipcrt.Error(f"the demo's {name} ended with status {code}")

@@ -6,7 +6,20 @@ from typing import Annotated
 import typer
 
 from ipcrt._base.home import Home
-from ipcrt._cli import check, dead, demo, links, messages, output, queues, store, system, trace
+from ipcrt._cli import output
+from ipcrt._cli.commands import (
+    check,
+    dead,
+    demo,
+    links,
+    queues,
+    recv,
+    reports,
+    send,
+    store,
+    system,
+    trace,
+)
 from ipcrt._cli.options import HomeOption, as_owner, group
 
 program = group(
@@ -14,12 +27,12 @@ program = group(
     "\n\nNew here? Try `ipcrt demo`, or `ipcrt recv hello` and `ipcrt send hello hi` in two "
     "terminals.",
     demo.demo,
-    messages.send,
-    messages.recv,
-    system.status,
-    system.top,
-    system.metrics,
-    as_owner(system.doctor),
+    send.send,
+    recv.recv,
+    reports.status,
+    reports.top,
+    reports.metrics,
+    as_owner(reports.doctor),
     trace.trace,
     as_owner(system.serve),
     system.stop,

@@ -1,5 +1,6 @@
-"""`ipcrt queue ...`"""
+"""`ipcrt queue ...`: listing, declaring, changing and emptying queues."""
 
+import inspect
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import islice
@@ -11,6 +12,7 @@ import typer
 import ipcrt
 from ipcrt._cli import output, records
 from ipcrt._cli.options import (
+    Command,
     CountOption,
     ForceOption,
     HomeOption,
@@ -70,48 +72,35 @@ def info(queue: QueueArgument, home: HomeOption = None, json: JsonOption = False
         output.say_table(("blocked sender", "type", "held up by"), rows)
 
 
-SizeOption = Annotated[
-    str | None, typer.Option(metavar="N", help='How many messages it holds, or "unlimited".')
-]
-MaxBytesOption = Annotated[
-    str | None, typer.Option(metavar="SIZE", help="How many bytes it holds, such as 64MiB.")
-]
-WhenFullOption = Annotated[
-    str | None, typer.Option(metavar="STRATEGY", help="block, drop_oldest, drop_newest or reject.")
-]
-LimitOption = Annotated[
-    list[str] | None,
-    typer.Option("--limit", metavar="KEY=VALUE,...", help="A narrower limit; may be repeated."),
-]
-PersistentOption = Annotated[bool | None, typer.Option(help="Keep messages on disk (yes).")]
-TtlOption = Annotated[str | None, typer.Option(metavar="SECONDS", help="A message's lifetime.")]
-OnExpiryOption = Annotated[
-    str | None, typer.Option(metavar="ACTION", help="dead_letter (the default) or discard.")
-]
-KeepDroppedOption = Annotated[bool | None, typer.Option(help="Dead-letter drops (no).")]
-MaxDeliveriesOption = Annotated[
-    int | None, typer.Option(metavar="N", help="Deliveries before a message is dead-lettered.")
-]
-RetryDelayOption = Annotated[
-    str | None, typer.Option(metavar="SECONDS", help="The first wait after a nack.")
-]
+def _option(kind: Any, help: str, metavar: str | None = None, *flags: str) -> Any:
+    return Annotated[kind | None, typer.Option(*flags, metavar=metavar, help=help)]
 
 
-def add(
-    context: typer.Context,
-    queue: QueueArgument,
-    size: SizeOption = None,
-    max_bytes: MaxBytesOption = None,
-    when_full: WhenFullOption = None,
-    limits: LimitOption = None,
-    persistent: PersistentOption = None,
-    ttl: TtlOption = None,
-    on_expiry: OnExpiryOption = None,
-    keep_dropped: KeepDroppedOption = None,
-    max_deliveries: MaxDeliveriesOption = None,
-    retry_delay: RetryDelayOption = None,
-    home: HomeOption = None,
-) -> None:
+# The options of `add` and `alter`, each under the name of its field in QueueSettings.
+_SETTINGS = {
+    "size": _option(str, 'How many messages it holds, or "unlimited".', "N"),
+    "max_bytes": _option(str, "How many bytes it holds, such as 64MiB.", "SIZE"),
+    "when_full": _option(str, "block, drop_oldest, drop_newest or reject.", "STRATEGY"),
+    "limits": _option(list[str], "A narrower limit; may be repeated.", "KEY=VALUE,...", "--limit"),
+    "persistent": _option(bool, "Keep messages on disk (yes)."),
+    "ttl": _option(str, "A message's lifetime.", "SECONDS"),
+    "on_expiry": _option(str, "dead_letter (the default) or discard.", "ACTION"),
+    "keep_dropped": _option(bool, "Dead-letter drops (no)."),
+    "max_deliveries": _option(int, "Deliveries before a message is dead-lettered.", "N"),
+    "retry_delay": _option(str, "The first wait after a nack.", "SECONDS"),
+}
+
+
+def _with_settings(command: Command) -> Command:
+    """Show typer the `_SETTINGS` in place of the command's `**options`."""
+    queue, *others, _ = inspect.signature(command).parameters.values()
+    options = [queue.replace(name=k, annotation=v, default=None) for k, v in _SETTINGS.items()]
+    vars(command)["__signature__"] = inspect.Signature([queue, *options, *others])
+    return command
+
+
+@_with_settings
+def add(queue: QueueArgument, home: HomeOption = None, **options: Any) -> None:
     """Declare a standing queue.
 
     It does nothing if the queue exists with these settings, and fails if they differ.
@@ -120,30 +109,21 @@ def add(
       ipcrt queue add readings --size 100 --when-full drop_oldest --no-persistent
       ipcrt queue add orders --limit 'sender=*,max=1000'
     """
-    given = _settings_given(context)
+    given = _settings_given(options)
     with ipcrt.connect(home=home) as app:
         app.declare(queue, **given)
     output.say(f"Declared {queue!r}.")
 
 
+@_with_settings
 def alter(
-    context: typer.Context,
     queue: QueueArgument,
-    size: SizeOption = None,
-    max_bytes: MaxBytesOption = None,
-    when_full: WhenFullOption = None,
-    limits: LimitOption = None,
-    persistent: PersistentOption = None,
-    ttl: TtlOption = None,
-    on_expiry: OnExpiryOption = None,
-    keep_dropped: KeepDroppedOption = None,
-    max_deliveries: MaxDeliveriesOption = None,
-    retry_delay: RetryDelayOption = None,
     reset: Annotated[
         list[str] | None,
         typer.Option(metavar="SETTING", help="Put it back to its default; may be repeated."),
     ] = None,
     home: HomeOption = None,
+    **options: Any,
 ) -> None:
     """Change a queue's settings, and keep its messages.
 
@@ -152,7 +132,7 @@ def alter(
       ipcrt queue alter jobs --size 5000
       ipcrt queue alter jobs --reset ttl --reset limits
     """
-    given = _settings_given(context)
+    given = _settings_given(options)
     defaults = dict.fromkeys(setting.replace("-", "_") for setting in reset or ())
     if mistake := describe_mistake(defaults, QueueSettings):
         raise ValueError(f"--reset: {mistake}")
@@ -165,9 +145,7 @@ def alter(
     output.say(f"Altered {queue!r}.")
 
 
-def _settings_given(context: typer.Context) -> dict[str, Any]:
-    """From the options that are named after queue settings."""
-    options = {key: context.params.get(key) for key in QueueSettings.__struct_fields__}
+def _settings_given(options: dict[str, Any]) -> dict[str, Any]:
     options["size"] = options["size"] and _number_if_any(options["size"])
     options["limits"] = [_parse_limit(text) for text in options["limits"] or ()] or None
     given = {key: value for key, value in options.items() if value is not None}
@@ -233,13 +211,8 @@ def browse(
         if json:
             records.say_records(messages)
             return
-        output.say_table(
-            ("id", "sender", "type", "priority", "body"),
-            (
-                (m.id, m.sender, m.type, m.priority, records.preview(records.readable(m)))
-                for m in messages
-            ),
-        )
+        rows = ((m.id, m.sender, m.type, m.priority, records.preview(m)) for m in messages)
+        output.say_table(("id", "sender", "type", "priority", "body"), rows)
 
 
 program = group("Manage queues.", ls, info, add, alter, rm, purge, browse)

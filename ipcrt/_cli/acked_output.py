@@ -29,13 +29,13 @@ _SPIN_SECONDS = 50e-6
 _MAX_PAUSE_SECONDS = 0.05
 
 
-def open_sink(render: Render) -> "Sink":
+def open_output(render: Render) -> "AckedOutput":
     mode = os.fstat(STDOUT).st_mode
     kinds = {stat.S_IFIFO: _Pipe, stat.S_IFSOCK: _Socket, stat.S_IFREG: _File}
-    return kinds.get(stat.S_IFMT(mode), Sink)(render)
+    return kinds.get(stat.S_IFMT(mode), AckedOutput)(render)
 
 
-class Sink:
+class AckedOutput:
     """A terminal or another device, which takes whatever is written to it."""
 
     def __init__(self, render: Render) -> None:
@@ -96,7 +96,7 @@ class Sink:
             rest = rest[count:]
 
     def _await_reader(self) -> None:
-        """The kernel has no event for a read, so this looks again at growing intervals."""
+        """The kernel has no event for a read, so this checks again at growing intervals."""
         started, has_gone = time.monotonic(), False
         while not self._acknowledge():
             if has_gone:
@@ -121,12 +121,12 @@ class Sink:
         self._taken = self._written
 
 
-class _Pipe(Sink):
+class _Pipe(AckedOutput):
     """The kernel counts the unread bytes of all writers together, even after the reader's end."""
 
     def _start_batch(self, batch: list[Message]) -> None:
         super()._start_batch(batch)
-        self._unread: int | None = None  # at the last look
+        self._unread: int | None = None  # at the last check
         self._left = 0  # the most that can remain up to the last byte written
 
     def _measure(self) -> None:
@@ -137,7 +137,7 @@ class _Pipe(Sink):
         self._taken = max(self._written - left, 0)
 
 
-class _Socket(Sink):
+class _Socket(AckedOutput):
     """The kernel counts buffers and not bytes, so a batch is taken whole or not at all.
 
     Over a network, that the other machine has received it is all that can be known.
@@ -163,7 +163,7 @@ class _Socket(Sink):
             self._taken = self._written
 
 
-class _File(Sink):
+class _File(AckedOutput):
     """A persistent message must be on the file's disk before it leaves the store."""
 
     def __init__(self, render: Render) -> None:

@@ -1,66 +1,18 @@
-"""Commands that act on the system as a whole."""
+"""Commands that report on a system. Each imports its slow libraries only when it runs."""
 
-import os
-import sys
 from typing import Annotated
 
 import typer
 
-from ipcrt._base import exit_codes, names, owner, signals
+from ipcrt._base import exit_codes, names
 from ipcrt._base.home import Home
 from ipcrt._cli import output
 from ipcrt._cli.options import HomeOption, JsonOption
 from ipcrt._cli.status import show
-from ipcrt._config.accounts import user_name
-from ipcrt._protocol import admin, counters
+from ipcrt._protocol import counters
 from ipcrt._protocol.settings import parse_seconds
-from ipcrt.errors import Denied
 
-_SHORTEST_INTERVAL, _LONGEST_INTERVAL = 0.05, 3600
-
-
-def serve(home: HomeOption = None) -> None:
-    """Run a system in the foreground.
-
-    It logs to standard error. SIGHUP reloads the configuration; SIGTERM and Ctrl-C stop it.
-
-      ipcrt serve --home /var/lib/ipcrt
-    """
-    from ipcrt._client import launch
-
-    needed = sys.executable, os.__file__, __file__
-    if owner.has_switched() and not all(os.access(path, os.R_OK) for path in needed):
-        raise Denied(
-            f"the system runs as {user_name(os.geteuid())!r}, the home's owner, who cannot read "
-            f"this installation ({sys.executable}); install ipcrt and Python where that user can"
-        )
-    # The same process, without the command line's libraries in its memory for a year.
-    command = launch.python_command("ipcrt._daemon.supervisor", Home.locate(home))
-    signals.block()
-    os.execve(command[0], command, launch.environment())
-
-
-def stop(home: HomeOption = None) -> None:
-    """Stop the system in order.
-
-    Persistent messages stay on disk; the others go.
-
-      ipcrt stop
-    """
-    admin.stop(Home.locate(home))
-    output.say("Stopped.")
-
-
-def reload(home: HomeOption = None) -> None:
-    """Put the configuration file in force.
-
-    If the file is bad, the old configuration stays in force.
-
-      ipcrt check && ipcrt reload
-    """
-    located = Home.locate(home)
-    admin.reload(located)
-    output.say(f"Reloaded {located.config_path}.")
+_MIN_INTERVAL, _MAX_INTERVAL = 0.05, 3600
 
 
 def status(
@@ -100,15 +52,15 @@ def top(
     """
     from ipcrt._cli.top import activity, live, tables
 
-    if not _SHORTEST_INTERVAL <= (pause := parse_seconds(interval)) <= _LONGEST_INTERVAL:
+    if not _MIN_INTERVAL <= (pause := parse_seconds(interval)) <= _MAX_INTERVAL:
         raise ValueError("--interval must be between 50ms and 1h")
-    watch = activity.Watch(Home.locate(home), names.check_text(pattern, "pattern"))
-    first = watch.read()
+    monitor = activity.Monitor(Home.locate(home), names.check_text(pattern, "pattern"))
+    first = monitor.read()
     if not (once or json) and live.is_possible():
-        live.run(watch, first, pause)
+        live.run(monitor, first, pause)
         return
     output.pause(pause)
-    (tables.say_json if json else tables.say)(watch.read())
+    (tables.say_json if json else tables.say)(monitor.read())
 
 
 def metrics(home: HomeOption = None, json: JsonOption = False) -> None:
@@ -132,7 +84,7 @@ def doctor(home: HomeOption = None, json: JsonOption = False) -> None:
 
       ipcrt doctor
     """
-    from ipcrt._cli.diagnosis import examine
+    from ipcrt._cli.doctor import examine
 
     findings = list(examine(Home.locate(home)))
     if json:

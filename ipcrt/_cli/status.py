@@ -12,7 +12,7 @@ from ipcrt._base.home import Home
 from ipcrt._cli import listeners, output
 from ipcrt._protocol import control, counters
 from ipcrt._protocol.settings import parse_seconds
-from ipcrt.errors import NoRuntime
+from ipcrt.errors import NoRuntime, StoreError
 
 _POLL_SECONDS = 0.02
 
@@ -55,12 +55,21 @@ def show(home: str | None, wait: str | None, as_json: bool) -> None:
         }
         | ({"bridge manager": describe_process(bridge_manager)} if bridge_manager else {})
         | {f"[{each.name}]": each.describe() for each in ports}
+        | _store_fault(located)
     )
     _show_apps(now)
     _show_queues(now)
     if now.links:
         output.say("")
         show_links(now.links)
+
+
+def _store_fault(home: Home) -> dict[str, str]:
+    try:
+        home.check_store_in_reach()
+    except StoreError as error:
+        return {"store": str(error)}
+    return {}
 
 
 def uptime(now: counters.Counters) -> timedelta:

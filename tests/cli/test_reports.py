@@ -87,3 +87,9 @@ def test_status_does_without_the_slow_libraries(shared):
     imports = shared.cli("status", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"}).stderr
     assert "ipcrt._protocol.counters" in imports
     assert not re.search(r"typer|rich\.console|ipcrt\._daemon", imports)
+
+
+def test_status_says_when_the_store_has_gone(system):
+    assert "has gone" not in system.cli("status").stdout
+    (system.home / "data" / "store.db").unlink()
+    assert "store.db has gone" in system.cli("status", check=True).stdout

@@ -22,7 +22,7 @@ from ipcrt._config.files import describe_missing, named_files
 from ipcrt._config.model import Quota, default_memory_quota
 from ipcrt._config.passwords import read_password
 from ipcrt._config.stomp import Stomp
-from ipcrt._daemon.store import shortfall
+from ipcrt._daemon.store import checks
 from ipcrt._protocol import counters
 from ipcrt.errors import ConfigError, Error, NoRuntime, StoreError
 
@@ -192,7 +192,7 @@ def _store(home: Home, is_running: bool) -> Finding:
     try:
         home.check_store_in_reach()
         os.stat(home.store_path)
-        shortfall.check(home, is_running)
+        checks.check(home, is_running)
     except StoreError as error:
         return Finding("store", "problem", str(error), remedy)
     except PermissionError:

@@ -58,19 +58,6 @@ def stop(home: Home) -> None:
             raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
 
 
-def backup(home: Home, folder: str | os.PathLike[str]) -> list[str]:
-    """Make `folder` a home with a consistent copy of this one, which may be running.
-
-    Returns a remark on each thing that the configuration names and the copy lacks.
-    """
-    from ipcrt._config.files import plan_backup
-    from ipcrt._daemon.store.backup import copy_home
-
-    named, remarks = plan_backup(home)
-    copy_home(home, Home(folder), named)
-    return remarks
-
-
 def _exchange(channel: socket.socket, request: control.Request, kind: Any) -> Any:
     deadline = time.monotonic() + _TIMEOUT_SECONDS
     while not packets.send_first(channel, packets.encode((1, request))):

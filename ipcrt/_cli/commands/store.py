@@ -9,7 +9,6 @@ from ipcrt._base import owner
 from ipcrt._base.home import Home
 from ipcrt._cli import output
 from ipcrt._cli.options import HomeOption
-from ipcrt._protocol import admin
 
 
 def backup(
@@ -25,9 +24,11 @@ def backup(
     """
     from rich.console import Console
 
+    from ipcrt._daemon.store.backup import back_up
+
     owner.provide_folder(os.path.abspath(folder))
     with Console(stderr=True).status("Copying the store"):
-        remarks = admin.backup(Home.locate(home), os.path.abspath(folder))
+        remarks = back_up(Home.locate(home), os.path.abspath(folder))
     for remark in remarks:
         output.note(remark)
     output.say(f"Copied to {folder}. To restore it, serve it as a home.")

@@ -19,15 +19,16 @@ with atheris.instrument_imports(include=["ipcrt"]):
     from ipcrt._base.home import Home
     from ipcrt._core import lib
     from ipcrt._daemon.dispatcher.base import configuration
+    from ipcrt._daemon.dispatcher.queues.kinds import Kind
     from ipcrt._daemon.dispatcher.system import System
-    from ipcrt._protocol import control
+    from ipcrt._protocol import control, packets
     from ipcrt._protocol.settings import QueueSettings
 
 CONFIG = 'system = "s"\n[queue.fixed]\ntopics = ["t*"]\n[alias]\nother = "q"\n'
 NAMES = ["q", "app", "fixed", "other", "q@s", "q@far", "t", "t*", "*", "", "s", "size", "1s"]
 RESERVED = ["dead", "link.far", "reply.", "reply.1", "carrier.q", "temporary.1"]
 KNOWN = {str: NAMES + [f"ipcrt.{name}" for name in RESERVED], bytes: [bytes(24)]}
-REPLY = memoryview(bytearray(control.MAX_REPLY))
+REPLY = memoryview(bytearray(packets.MAX_REPLY))
 REQUESTS = [
     inspect.type_info(kind) for kind in control.Request.__subclasses__() if kind is not control.Stop
 ]
@@ -52,11 +53,11 @@ class Conversation(contextlib.ExitStack):
 
     def say(self, packet, fds=()):
         with contextlib.suppress(ConnectionError, EOFError, BlockingIOError):
-            control.send(self._channel, packet, fds)
+            packets.send(self._channel, packet, fds)
             self._turn()
-            while reply := control.receive(self._channel, REPLY):
-                control.decode_reply(*reply)
-                self.callback(control.close_all, reply[1])
+            while reply := packets.receive(self._channel, REPLY):
+                packets.decode_reply(*reply)
+                self.callback(packets.close_all, reply[1])
 
     def descriptors(self, kind):
         """None, a pipe's read end, or a memfd that is fit for an arena or is not."""
@@ -66,7 +67,7 @@ class Conversation(contextlib.ExitStack):
             fds = [kernel.memfd("fuzzed")]
             os.ftruncate(fds[0], [1 << 20, 1 << 20, 0, 100][kind - 2])
             kernel.seal(fds[0], 0 if kind == 2 else kernel.ONE_WRITER)
-        self.callback(control.close_all, fds)
+        self.callback(packets.close_all, fds)
         return fds[:1]
 
     def _turn(self):
@@ -81,17 +82,19 @@ def converse(system, address, data):
     with Conversation(system, address) as conversation:
         if source.below(8) < 7:
             hello = control.Hello(lib.IPCRT_PROTOCOL, "app", QueueSettings())
-            conversation.say(control.encode((1, hello)))
+            conversation.say(packets.encode((1, hello)))
         while source:
             packet = source.packet([2, source.value(source.choice(REQUESTS))])
             conversation.say(packet, conversation.descriptors(source.below(6)))
-    assert not system.sessions.apps
-    standing = {name for name, queue in system.queues.by_name.items() if queue.kind == "standing"}
+    assert not system.apps.by_name
+    standing = {
+        name for name, queue in system.queues.by_name.items() if queue.kind is Kind.STANDING
+    }
     if made := sorted(standing - {"fixed"}):
         with Conversation(system, address) as sweeper:
-            sweeper.say(control.encode((1, control.Hello(lib.IPCRT_PROTOCOL, "", QueueSettings()))))
+            sweeper.say(packets.encode((1, control.Hello(lib.IPCRT_PROTOCOL, "", QueueSettings()))))
             for name in made:
-                sweeper.say(control.encode((2, control.Delete(name))))
+                sweeper.say(packets.encode((2, control.Delete(name))))
 
 
 def main():
@@ -108,7 +111,7 @@ def main():
     listener = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
     listener.bind(address := f"{home.run_path}/socket")
     listener.listen()
-    system = System(home, configuration.read(home)[0], listener, on_demand=False)
+    system = System(home, configuration.read_for_reload(home)[0], listener, on_demand=False)
     system.segment.withdraw()  # or it would outlive the process
     atheris.Setup(sys.argv, lambda data: converse(system, address, data))
     atheris.Fuzz()

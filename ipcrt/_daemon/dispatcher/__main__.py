@@ -9,7 +9,7 @@ import socket
 import threading
 from contextlib import suppress
 
-from ipcrt._base import exit_codes, signals
+from ipcrt._base import exit_codes, processes, signals
 from ipcrt._base.home import Home
 from ipcrt._config import LogSettings
 from ipcrt._daemon.common import logs
@@ -62,13 +62,12 @@ def main() -> int:
 
         system.loop.on_signal(signal.SIGHUP, reload)
         for number in signals.STOP:
-            system.loop.on_signal(number, system.stop)
+            system.loop.on_signal(number, system.loop.stop)
         gc.freeze()
-        ready.write(b"\0")
+        ready.write(processes.READY)
     configuration.announce()
     signals.unblock([signal.SIGHUP, *signals.STOP])
     system.run()
-    system.triggers.programs.wait()
     return 0
 
 

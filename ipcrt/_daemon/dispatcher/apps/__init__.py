@@ -1,1 +1,1 @@
-"""The dispatcher's apps."""
+"""Connected apps, their arenas, and the handling of their requests. Start at lifecycle.py."""

@@ -1,1 +1,1 @@
-"""The dispatcher's base."""
+"""The event loop (start there), configuration, control connections, quotas, counters and store."""

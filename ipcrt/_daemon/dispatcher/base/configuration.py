@@ -1,4 +1,7 @@
-"""The configuration in force, and the system's name."""
+"""The configuration in force, and the system's name.
+
+The last ipcrt.toml that was accepted is copied into the home, for the other processes and restarts.
+"""
 
 import logging
 import os
@@ -11,9 +14,27 @@ from ipcrt._base import names
 from ipcrt._base.home import Home
 from ipcrt._config import Config
 from ipcrt._config.files import check_named_files
+from ipcrt._config.policy import Policy, Steps
 from ipcrt.errors import ConfigError
 
 log = logging.getLogger("ipcrt.dispatcher")
+
+
+class Rules:
+    """The configuration in force and its policy. A reload replaces both, so do not keep either."""
+
+    def __init__(self, system: str, settings: Config) -> None:
+        self.system = system
+        self.replace(settings)
+
+    def replace(self, settings: Config) -> None:
+        """Raises ConfigError, and then nothing has changed."""
+        self.policy, self.config = Policy(settings, os.geteuid(), self.system), settings
+
+    def steps(self, address: str) -> Steps:
+        """The address, and then each that an alias leads to."""
+        names.split_address(address)
+        return self.config.resolve(address, self.system)
 
 
 def _read(home: Home) -> tuple[Config, bytes]:

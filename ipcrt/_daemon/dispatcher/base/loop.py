@@ -1,7 +1,12 @@
-"""The dispatcher's event loop. It spends its time in the core's scan, which returns for Python."""
+"""The dispatcher's event loop.
+
+It spends its time in the core's scan, which returns when the core has an event for Python, a
+watched descriptor is ready or a timer is due. Only `call_soon` may be used from another thread.
+"""
 
 import heapq
 import itertools
+import mmap
 import os
 import select
 import signal
@@ -10,8 +15,10 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from typing import Any, TypeVar
+from typing import TypeVar
 
+from ipcrt import _core
+from ipcrt._base import kernel
 from ipcrt._core import ffi, lib
 
 T = TypeVar("T")
@@ -29,18 +36,30 @@ class Timer:
 class Loop:
     def __init__(self) -> None:
         self.epoll = select.epoll()
-        self.on_notice: dict[int, Callable[[Any], None]] = {}
-        self.on_stirred: dict[int, Callable[[], None]] = {}  # by the number of a watched queue
-        self.on_notice[lib.IPCRT_QUEUE_CHANGED] = self._stirred
+        self.stopping = False
+        self.on_event: dict[int, Callable[[_core.CNotice], None]] = {}  # by its kind
+        self.on_queue_changed: dict[int, Callable[[], None]] = {}  # by a watched queue's number
+        self.on_event[lib.IPCRT_QUEUE_CHANGED] = lambda event: self._queue_changed(event.subject)
         self._watchers: dict[int, Callable[[], None]] = {}
         self._timers: list[tuple[int, int, Timer]] = []
         self._order = itertools.count()
         self._soon: deque[Callable[[], None]] = deque()
-        self._notice = ffi.new("struct ipcrt_notice *")
+        self._event = ffi.new("struct ipcrt_notice *")
         self._workers = ThreadPoolExecutor(2, "worker")
         self._wake_read, self._wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._wake_read, self._run_soon)
         signal.set_wakeup_fd(self._wake_write, warn_on_full_buffer=False)
+        self._start_core()
+
+    def _start_core(self) -> None:
+        """Apps map the word in `alive_fd`, which the kernel marks when this thread dies."""
+        lib.ipcrt_keep_heap()
+        self.alive_fd = kernel.memfd("alive")
+        os.ftruncate(self.alive_fd, 4)
+        self._alive = ffi.from_buffer(mmap.mmap(self.alive_fd, 4))
+        kernel.seal(self.alive_fd, kernel.ONE_WRITER)
+        if not lib.ipcrt_start(self.epoll.fileno(), self._alive):
+            raise kernel.last_error()
 
     def watch(self, fd: int, action: Callable[[], None], events: int = select.EPOLLIN) -> None:
         """`action` may be called when there turns out to be nothing to do."""
@@ -71,15 +90,19 @@ class Loop:
             lambda done: self.call_soon(lambda: then(done))
         )
 
+    def stop(self) -> None:
+        self.stopping = True
+
     def stop_workers(self) -> None:
         self._workers.shutdown(cancel_futures=True)
 
-    def run_once(self, patience_ns: int | None = None) -> None:
+    def run_once(self, timeout_ns: int | None = None) -> None:
         deadline_ns = self._timers[0][0] if self._timers else _NEVER
-        if patience_ns is not None:
-            deadline_ns = min(deadline_ns, time.monotonic_ns() + patience_ns)
+        if timeout_ns is not None:
+            deadline_ns = min(deadline_ns, time.monotonic_ns() + timeout_ns)
         ready = lib.ipcrt_scan(deadline_ns)
-        self._run_notices()
+        while lib.ipcrt_next_notice(self._event):
+            self.on_event[self._event.kind](self._event)
         for fd, _ in self.epoll.poll(0, 64) if ready else ():
             if action := self._watchers.get(fd):
                 action()
@@ -88,12 +111,8 @@ class Loop:
             if action := heapq.heappop(self._timers)[2].action:
                 action()
 
-    def _run_notices(self) -> None:
-        while lib.ipcrt_next_notice(self._notice):
-            self.on_notice[self._notice.kind](self._notice)
-
-    def _stirred(self, notice: Any) -> None:
-        if action := self.on_stirred.get(notice.subject):
+    def _queue_changed(self, number: int) -> None:
+        if action := self.on_queue_changed.get(number):
             action()
 
     def _run_soon(self) -> None:

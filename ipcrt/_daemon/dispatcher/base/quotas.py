@@ -3,7 +3,6 @@
 import errno
 import os
 import resource
-from typing import Any
 
 from ipcrt._base import kernel
 from ipcrt._config import Config
@@ -15,10 +14,15 @@ _SPARE_DESCRIPTORS = 24  # for the store, triggers and copies; arenas may use as
 
 
 class Account:
-    def __init__(self, uid: int) -> None:
-        self.uid = uid
-        self.connections = self.most_connections = 0
-        self.memory: Any = ffi.new("struct ipcrt_account *")
+    """What one user has taken. The core charges messages to `memory` too."""
+
+    def __init__(self, uid: int, max_connections: int, max_memory: int) -> None:
+        self.uid, self._connections = uid, 0
+        self.memory = ffi.new("struct ipcrt_account *")
+        self.limit(max_connections, max_memory)
+
+    def limit(self, max_connections: int, max_memory: int) -> None:
+        self._max_connections, self.memory.limit = max_connections, max_memory
 
     def charge(self, size: int, purpose: str, spare: int = 0) -> None:
         if self.memory.used + size + spare > self.memory.limit:
@@ -29,13 +33,15 @@ class Account:
             )
         self.memory.used += size
 
-    def refund(self, size: int) -> None:
-        self.memory.used -= size
+    def count(self, memory: int, connections: int = 0) -> None:
+        """Add to what is in use whatever the quota says, or with negative numbers give back."""
+        self.memory.used += memory
+        self._connections += connections
 
     def check_connections(self) -> None:
-        if self.connections >= self.most_connections:
+        if self._connections >= self._max_connections:
             raise Full(
-                f"user {user_name(self.uid)!r} is at its quota of {self.most_connections:,} "
+                f"user {user_name(self.uid)!r} is at its quota of {self._max_connections:,} "
                 "connections; raise `connections` under [quota] in ipcrt.toml"
             )
 
@@ -44,28 +50,27 @@ class Quotas:
     def __init__(self, config: Config) -> None:
         self._config = config
         self._accounts: dict[int, Account] = {}  # The core refers to them, so they stay.
-        kernel.allow_most_descriptors()
-        self.descriptors = len(os.listdir("/proc/self/fd"))
+        kernel.raise_descriptor_limit()
+        self._descriptors = len(os.listdir("/proc/self/fd"))
 
     def account(self, uid: int) -> Account:
         if uid not in self._accounts:
-            self._accounts[uid] = Account(uid)
-            self._apply(self._accounts[uid])
+            self._accounts[uid] = Account(uid, *self._config.quota.of(uid))
         return self._accounts[uid]
 
     def reconfigure(self, config: Config) -> None:
         self._config = config
         for account in self._accounts.values():
-            self._apply(account)
+            account.limit(*self._config.quota.of(account.uid))
 
-    def _apply(self, account: Account) -> None:
-        account.most_connections, account.memory.limit = self._config.quota.of(account.uid)
+    def count_descriptors(self, change: int) -> None:
+        self._descriptors += change
 
     def check_descriptors(self, newcomer: bool) -> None:
         """Newcomers are turned away first, so that those who are connected can go on."""
         limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         spare = min(_SPARE_DESCRIPTORS, limit // 8) * (2 if newcomer else 1)
-        if self.descriptors + spare > limit:
+        if self._descriptors + spare > limit:
             raise out_of_descriptors()
 
 

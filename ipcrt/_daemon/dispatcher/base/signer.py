@@ -1,4 +1,4 @@
-"""Signatures, by which this system knows an address of its own making when it comes back."""
+"""Signatures, by which this system recognises an address that it made when that comes back."""
 
 import hmac
 import secrets

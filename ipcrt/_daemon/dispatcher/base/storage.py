@@ -1,10 +1,13 @@
-"""The store as the dispatcher's own thread sees it."""
+"""The store as the dispatcher's own thread sees it.
+
+The core journals messages; Python adds *notes*, such as a queue's definition, to the same batches.
+After a failed commit persistent messages are refused until a trial commit succeeds.
+"""
 
 import itertools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
 from ipcrt._base.home import Home
 from ipcrt._core import lib
@@ -32,9 +35,9 @@ class Storage:
         self._waiting: dict[int, Then] = {}
         self._tidying = self._recovering = self._more_to_tidy = self._recovered = False
         self._freed = False
-        loop.on_notice[lib.IPCRT_NOTED] = self._noted
-        loop.on_notice[lib.IPCRT_LOAD] = lambda notice: self._load(notice.subject)
-        loop.on_notice[lib.IPCRT_STORE_FAILED] = lambda _: self._commit_failed()
+        loop.on_event[lib.IPCRT_NOTED] = lambda event: self._noted(event.subject, event.code)
+        loop.on_event[lib.IPCRT_LOAD] = lambda event: self._load(event.subject)
+        loop.on_event[lib.IPCRT_STORE_FAILED] = lambda _: self._commit_failed()
         if not self._writer.space.take_on_ballast():
             log.error(
                 "the disk of %s is nearly full, so persistent sends are refused", home.store_path
@@ -60,7 +63,7 @@ class Storage:
         lib.ipcrt_journal_note(number)
 
     def write_provisionally(self, statement: Statement, then: Then) -> None:
-        """It tells of messages in the batch that is gathering, and is undone if they are."""
+        """For a statement about messages in the gathering batch, which is undone if they are."""
         self.write(statement, then)
 
     def _commit_failed(self) -> None:
@@ -71,12 +74,12 @@ class Storage:
                 del self._writer.notes[number]
                 self._waiting.pop(number)(StoreError("the store cannot be written"))
 
-    def _noted(self, notice: Any) -> None:
-        if then := self._waiting.pop(notice.subject, None):
+    def _noted(self, number: int, status: int) -> None:
+        if then := self._waiting.pop(number, None):
             failure = (
                 "the change is made, but the store cannot be written; it may not outlive a restart"
             )
-            then(None if notice.code == lib.IPCRT_DONE else OutcomeUnknown(failure))
+            then(None if status == lib.IPCRT_DONE else OutcomeUnknown(failure))
 
     def _load(self, pack: int) -> None:
         def loaded(reading: Future[bytes]) -> None:

@@ -7,19 +7,20 @@ import msgspec
 
 from ipcrt._base.names import RUNTIME_APP, TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App, intern
+from ipcrt._daemon.dispatcher.apps.app import App
 from ipcrt._daemon.dispatcher.apps.arenas import Arenas
 from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.origins import intern
 from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.links.intake import Intake
+from ipcrt._daemon.dispatcher.links.transmission import DOUBT_KEY, TransmissionQueues
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._daemon.links.protocol.frames import Stream
 from ipcrt._daemon.links.protocol.host import Admitted, Arrival, Mark, OnVerdict
 from ipcrt._daemon.store import database
 from ipcrt._protocol.origin import Origin
 
-MARK_KEY, DOUBT_KEY = "mark ", "doubt "
+MARK_KEY = "mark "
 EVERYTHING = 2**63 - 1
 _BACKED_UP_BYTES = 1 << 20  # More would only delay urgent messages behind the rest.
 _OVERFLOW_BYTES = 64 << 20  # Frames in transit are dropped past this; their origins send again.
@@ -32,21 +33,23 @@ class LinkHost:
     def __init__(
         self,
         loop: Loop,
-        directory: Directory,
+        system: str,
+        transmission: TransmissionQueues,
         queues: Queues,
         storage: Storage,
         arenas: Arenas,
+        intake: Intake,
         run: Callable[[Callable[[], None]], None],
         cut_link: Callable[[str, Exception], None],
     ) -> None:
         """`run` calls back into the protocol."""
-        self._directory, self._queues, self._storage, self._run = directory, queues, storage, run
-        self._arenas, self.intake = arenas, Intake(directory, arenas)
+        self._transmission, self._queues, self._storage = transmission, queues, storage
+        self._arenas, self.intake, self._run = arenas, intake, run
         self._loop, self._defaults_are_ageing = loop, False
         self._cut_link = cut_link
         self.lanes: dict[str, App] = {}
         self.outlets: dict[str, Queue] = {}
-        self._origin = intern(Origin(0, f"{RUNTIME_APP}@{directory.system}", "", ""))
+        self._origin = intern(Origin(0, f"{RUNTIME_APP}@{system}", "", ""))
 
     def cut_link(self, neighbour: str, error: Exception) -> None:
         self._cut_link(neighbour, error)
@@ -94,17 +97,17 @@ class LinkHost:
 
     def set_reachable(self, system: str, reachable: bool) -> None:
         if not reachable:
-            self._directory.forget_defaults(system)
+            self._transmission.forget_defaults(system)
         through = EVERYTHING if reachable else lib.ipcrt_last_number()
         self.save(DOUBT_KEY + system, b"%d" % through, lambda _: None)
 
     def learn_default(self, to: str, persistent: bool) -> None:
-        self._directory.learn_default(to, persistent)
+        self._transmission.learn_default(to, persistent)
         if not persistent and not self._defaults_are_ageing:
             self._age_defaults()
 
     def _age_defaults(self) -> None:
-        self._defaults_are_ageing = self._directory.forget_old_defaults()
+        self._defaults_are_ageing = self._transmission.forget_old_defaults()
         if self._defaults_are_ageing:
             self._loop.call_later(_AGEING_SECONDS, self._age_defaults)
 

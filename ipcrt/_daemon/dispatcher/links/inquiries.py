@@ -16,15 +16,15 @@ from msgspec import Meta, Struct
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import origin_bytes
+from ipcrt._daemon.dispatcher.base.configuration import Rules
 from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.origins import origin_bytes
 from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
 from ipcrt._daemon.dispatcher.queues.queue import Queues
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
-from ipcrt._daemon.dispatcher.routing.system_messages import MessageId, Post
+from ipcrt._daemon.dispatcher.routing.system_messages import MessageId, SystemMessages
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT
 from ipcrt._daemon.links.protocol.paths import PathState
-from ipcrt._protocol import control
+from ipcrt._protocol import packets
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Error
 
@@ -48,13 +48,13 @@ class Inquiries:
     def __init__(
         self,
         loop: Loop,
-        directory: Directory,
+        rules: Rules,
         queues: Queues,
-        post: Post,
+        post: SystemMessages,
         signer: Signer,
         reach: Callable[[str], PathState],
     ) -> None:
-        self._loop, self._directory, self._post = loop, directory, post
+        self._loop, self._rules, self._post = loop, rules, post
         self._signer, self._reach = signer, reach
         self._round_is_due = False
         for queue in queues.by_name.values():
@@ -84,7 +84,7 @@ class Inquiries:
     def _ask(self, search: _Search) -> None:
         """Nothing is sent to a system that is away, where inquiries would pile up."""
         system = search.to.partition("@")[2]
-        if system == self._directory.system or (reach := self._reach(system)) == "no_route":
+        if system == self._rules.system or (reach := self._reach(system)) == "no_route":
             self._report(search)
         elif reach == "open":
             self._send(system, _INQUIRY, search)
@@ -100,7 +100,7 @@ class Inquiries:
 
     def _send(self, system: str, type: str, search: _Search) -> None:
         to = [(names.RECEIPTS_QUEUE, system)]
-        self._post.send(to, type, control.encode(search), persistent=False)
+        self._post.send(to, type, packets.encode(search), persistent=False)
 
     def hear(self, encoded_origin: bytes, payload: bytes) -> bool:
         """Returns whether this message to `ipcrt.receipts` was one of ours."""
@@ -116,6 +116,6 @@ class Inquiries:
 
     def _look_for(self, search: _Search, asker: str) -> None:
         ids = [id for id in search.ids if not lib.ipcrt_owes_answer(id.encode())]
-        if ids and search.to.partition("@")[2] == self._directory.system:
-            to = "@".join(self._directory.steps(search.to)[-1])
+        if ids and search.to.partition("@")[2] == self._rules.system:
+            to = "@".join(self._rules.steps(search.to)[-1])
             self._ask(_Search(to, ids, [*search.back, self._signer.sign(_INQUIRY, asker) + asker]))

@@ -9,10 +9,15 @@ from msgspec import structs
 from ipcrt._base import names
 from ipcrt._config.policy import Who
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import intern
 from ipcrt._daemon.dispatcher.apps.arenas import Arenas
-from ipcrt._daemon.dispatcher.queues.queue import Queue
-from ipcrt._daemon.dispatcher.routing.resolver import Directory, NoRoute
+from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.origins import intern
+from ipcrt._daemon.dispatcher.links.transmission import TransmissionQueues
+from ipcrt._daemon.dispatcher.queues.kinds import Kind
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
+from ipcrt._daemon.dispatcher.routing.replies import Replies
+from ipcrt._daemon.dispatcher.routing.resolver import NoRoute, Resolver
+from ipcrt._daemon.dispatcher.routing.tracers import Tracers
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT, BadFrame, Stream, decode_origin
 from ipcrt._daemon.links.protocol.host import Admitted, Arrival, OnVerdict, Progress
 from ipcrt._protocol.origin import Origin
@@ -36,8 +41,19 @@ class _Refuse(Exception):
 
 
 class Intake:
-    def __init__(self, directory: Directory, arenas: Arenas) -> None:
-        self._directory, self._arenas = directory, arenas
+    def __init__(
+        self,
+        rules: Rules,
+        queues: Queues,
+        transmission: TransmissionQueues,
+        arenas: Arenas,
+        resolver: Resolver,
+        replies: Replies,
+        tracers: Tracers,
+    ) -> None:
+        self._rules, self._queues, self._transmission = rules, queues, transmission
+        self._arenas, self._resolver = arenas, resolver
+        self._replies, self._tracers = replies, tracers
         self._decisions: dict[tuple[object, ...], tuple[Queue, Any]] = {}
         self._tickets = itertools.count(1)
         self._in_line: dict[int, tuple[int, OnVerdict]] = {}
@@ -60,7 +76,7 @@ class Intake:
         except Error as error:
             if isinstance(error, Denied):
                 log.warning("refused a message from %r: %s", origin.sender, error)
-            self._directory.tracers.refused(origin, error)
+            self._tracers.refused(origin, error)
             raise _Refuse(_outcome_of(error)) from None
         if decision:
             lib.ipcrt_origin_release(decision[1])
@@ -68,10 +84,10 @@ class Intake:
         return self._decisions[key]
 
     def _resolve(self, origin: Origin, path: list[str]) -> tuple[Queue, Origin]:
-        directory, here = self._directory, self._directory.system
+        resolver, router, here = self._resolver, self._transmission.router, self._rules.system
         app, _, system = origin.sender.partition("@")
         passed = [*origin.path.split("\n")[:-1], *path, here]
-        if system != path[0] and (system == here or path[-1] not in directory.router.hops(system)):
+        if system != path[0] and (system == here or path[-1] not in router.hops(system)):
             if system == here:
                 raise _Refuse(lib.IPCRT_NO_ROUTE)  # Aliases have sent it in a circle.
             raise Denied(f"no [route] says that {system!r} lies behind {path[-1]!r}")
@@ -81,19 +97,19 @@ class Intake:
         if origin.type.startswith(names.RESERVED_PREFIX) and app != names.RUNTIME_APP:
             raise Denied(f"types that start with {names.RESERVED_PREFIX!r} are the runtime's")
         if name == names.RECEIPTS_QUEUE and app == names.RUNTIME_APP:
-            queue, steps = directory.receipts, [(name, here)]
+            queue, steps = self._queues.receipts, [(name, here)]
         else:
-            steps = list(directory.steps(origin.to))
-            queue = directory.destination(Who(app, system=system), steps, origin.type or None)
+            steps = list(self._rules.steps(origin.to))
+            queue = resolver.destination(Who(app, system=system), steps, origin.type or None)
         # Its answer can go only to where it came from.
         confirm_to = f"{names.RECEIPTS_QUEUE}@{system}"
         arrived = structs.replace(origin, confirm_to=confirm_to, path="\n".join(passed))
-        if origin.reply_to and queue.kind == "outgoing":
+        if origin.reply_to and queue.kind is Kind.OUTGOING:
             raise Denied(str(not_on_a_broker("a request", name)))
         if origin.reply_to:
-            reply_to = directory.replies.countersigned(origin.reply_to, system)
+            reply_to = self._replies.countersigned(origin.reply_to, system)
             arrived = structs.replace(arrived, reply_to=reply_to)
-        arrived = directory.addressed(arrived, steps, queue)
+        arrived = resolver.target(arrived, steps, queue).origin
         if len(arrived.encode()) > lib.IPCRT_MAX_ORIGIN:
             raise _Refuse(lib.IPCRT_NO_ROUTE)
         return queue, arrived
@@ -115,11 +131,13 @@ class Intake:
                 intake.outcomes[index] = 0
             except _Refuse as refusal:
                 intake.outcomes[index] = refusal.outcome
-        persistent = self._directory.persists_by_default(queue, data.stream.to) if queue else None
+        persistent = (
+            self._transmission.persists_by_default(queue, data.stream.to) if queue else None
+        )
         if intake.persistent != bool(persistent):
             intake.at, intake.persistent = 0, bool(persistent)
         intake.queue = queue.core if queue else ffi.NULL
-        intake.for_broker = bool(queue and queue.kind == "outgoing")
+        intake.for_broker = bool(queue and queue.kind is Kind.OUTGOING)
         bulk = len(data.records) + data.large >= lib.IPCRT_BULK_BYTES
         intake.arena = arena = self._arenas.own(queue) if queue and bulk else ffi.NULL
         intake.through, intake.saving, intake.ticket = admitted.through, saving, next(self._tickets)

@@ -5,31 +5,44 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from ipcrt._base import names
 from ipcrt._base.names import LINK_PREFIX, TRANSMISSION_PREFIX
+from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App
-from ipcrt._daemon.dispatcher.apps.connection import Asked
-from ipcrt._daemon.dispatcher.base.loop import Timer
-from ipcrt._daemon.dispatcher.links.host import DOUBT_KEY, MARK_KEY, LinkHost
+from ipcrt._daemon.dispatcher.apps.app import App, Apps
+from ipcrt._daemon.dispatcher.apps.arenas import Arenas
+from ipcrt._daemon.dispatcher.apps.handlers import Handlers
+from ipcrt._daemon.dispatcher.apps.transport import Transport
+from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.connection import Call
+from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
+from ipcrt._daemon.dispatcher.base.segment import Segment
+from ipcrt._daemon.dispatcher.base.signer import Signer
+from ipcrt._daemon.dispatcher.base.storage import Storage
+from ipcrt._daemon.dispatcher.links.host import MARK_KEY, LinkHost
 from ipcrt._daemon.dispatcher.links.inquiries import Inquiries
+from ipcrt._daemon.dispatcher.links.intake import Intake
 from ipcrt._daemon.dispatcher.links.receipts import Receipts, pop
 from ipcrt._daemon.dispatcher.links.spools import CoreSpool, Spools
-from ipcrt._daemon.dispatcher.queues.queue import Queue
+from ipcrt._daemon.dispatcher.links.transmission import TransmissionQueues
+from ipcrt._daemon.dispatcher.queues.kinds import Kind
+from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues, Target
+from ipcrt._daemon.dispatcher.routing.replies import Replies
+from ipcrt._daemon.dispatcher.routing.resolver import Resolver
+from ipcrt._daemon.dispatcher.routing.system_messages import SystemMessages
+from ipcrt._daemon.dispatcher.routing.tracers import Tracers
 from ipcrt._daemon.links.protocol import lineage
 from ipcrt._daemon.links.protocol.frames import BadFrame, Refusal
 from ipcrt._daemon.links.protocol.host import Mark
 from ipcrt._daemon.links.protocol.node import Node
 from ipcrt._daemon.links.protocol.paths import PathState
 from ipcrt._protocol import control
-from ipcrt.errors import NoSuchQueue, Timeout
-
-if TYPE_CHECKING:
-    from ipcrt._daemon.dispatcher.system import System
+from ipcrt._protocol.origin import Origin
+from ipcrt.errors import Denied, NoSuchQueue, Timeout
 
 log = logging.getLogger("ipcrt.links")
 
@@ -39,59 +52,70 @@ _PING_AGAIN_SECONDS = 0.2
 _SHOW_AFTER_SECONDS = 0.25
 
 
-class Links:
-    def __init__(self, system: "System", state: dict[str, bytes]) -> None:
-        self._system, self._loop, directory = system, system.loop, system.directory
+class Links(Transport):
+    prefix = LINK_PREFIX
+
+    def __init__(
+        self,
+        loop: Loop,
+        rules: Rules,
+        segment: Segment,
+        storage: Storage,
+        signer: Signer,
+        state: dict[str, bytes],
+        queues: Queues,
+        transmission: TransmissionQueues,
+        apps: Apps,
+        arenas: Arenas,
+        resolver: Resolver,
+        replies: Replies,
+        tracers: Tracers,
+        messages: SystemMessages,
+        handlers: Handlers,
+    ) -> None:
+        self._loop, self._rules, self._segment, self._apps = loop, rules, segment, apps
+        self._queues, self._transmission = queues, transmission
+        intake = Intake(rules, queues, transmission, arenas, resolver, replies, tracers)
         self._host = host = LinkHost(
-            self._loop,
-            directory,
-            system.queues,
-            system.storage,
-            system.arenas,
+            loop,
+            rules.system,
+            transmission,
+            queues,
+            storage,
+            arenas,
+            intake,
             self._run,
             self._failed,
         )
         marks = (state[key] for key in state if key.startswith(MARK_KEY))
         self._node = Node(
-            system.name,
+            rules.system,
             host,
-            directory.router,
-            directory.epoch,
+            transmission.router,
+            transmission.epoch,
             [msgspec.msgpack.decode(mark, type=Mark) for mark in marks],
             state.get(lineage.KEY),
         )
-        self._receipts = Receipts(
-            directory, system.post, system.signer, system.sessions.by_id_prefix.get
-        )
-        self._inquiries = Inquiries(
-            self._loop, directory, system.queues, system.post, system.signer, self._reach
-        )
-        self._spools = Spools(
-            self._loop, system.storage.reader, self._receipts.for_the_wire, self._loaded
-        )
+        self._receipts = Receipts(rules.system, messages, signer, apps.by_id_prefix.get)
+        self._inquiries = Inquiries(loop, rules, queues, messages, signer, self._reach)
+        self._spools = Spools(loop, storage.reader, self._receipts.for_the_wire, self._loaded)
         self._errors: dict[str, str] = {}
         self._by_origin: dict[int, tuple[str, App] | None] = {}  # by id prefix
         self._frame = ffi.new("struct ipcrt_frame *")
         self._timer: tuple[float, Timer] | None = None
         self._show_is_due = False
-        self._loop.on_notice[lib.IPCRT_SPOOLED] = self._spooled
-        self._loop.on_notice[lib.IPCRT_INTAKE_STATUS] = self._courier
-        self._loop.on_notice[lib.IPCRT_ROOM] = lambda _: self._pump()
+        self._loop.on_event[lib.IPCRT_SPOOLED] = self._spooled
+        self._loop.on_event[lib.IPCRT_INTAKE_STATUS] = self._courier
+        self._loop.on_event[lib.IPCRT_ROOM] = lambda _: self._pump()
         for queue, read in (
-            (directory.inbound, self._read_frames),
-            (directory.receipts, self._read_receipts),
+            (queues.inbound, self._read_frames),
+            (queues.receipts, self._read_receipts),
         ):
-            self._loop.on_stirred[queue.number] = read
+            self._loop.on_queue_changed[queue.number] = read
             self._loop.call_later(0, read)
+        handlers.for_admins(control.LinkReport, self._report)
+        handlers.for_admins(control.Ping, self._ping)
         self._spooled(None)
-
-    @staticmethod
-    def restore_doubt(queues: list[Queue], state: dict[str, bytes]) -> None:
-        """Before anything can expire: stored messages that may have been sent must wait."""
-        for queue in queues:
-            if queue.kind == "transmission":
-                key = DOUBT_KEY + queue.name.removeprefix(TRANSMISSION_PREFIX)
-                lib.ipcrt_queue_doubt(queue.core, int(state.get(key, b"0")))
 
     def _failed(self, neighbour: str | None, error: Exception) -> None:
         """Cut the link whose code has raised, or all of them if it was working for none.
@@ -103,7 +127,7 @@ class Links:
         for name, app in self._host.lanes.items():
             if neighbour in (None, name):
                 self._errors[name] = f"an internal error ({type(error).__name__}); see the log"
-                self._loop.call_soon(partial(app.peer.end, orderly=True))
+                self._loop.call_soon(partial(app.connection.end, orderly=True))
 
     @contextmanager
     def _contained(self, neighbour: str | None = None) -> Iterator[None]:
@@ -118,20 +142,39 @@ class Links:
             step()
         self._pump()
 
-    def reconfigure(self, rules_changed: bool) -> None:
-        directory = self._system.directory
-        self._host.intake.forget_decisions()
+    def serves(self, name: str) -> bool:
+        return name in self._rules.config.link
+
+    def target(self, app: App, request: control.OpenRoute) -> Target:
+        """The bridge manager sends only frames."""
+        sender = f"{app.name}@{self._rules.system}"
+        return Target(Origin(app.id_prefix, sender, "", ""), self._queues.inbound, False)
+
+    def source(self, app: App) -> Queue:
+        return self._queues.by_name[app.name]
+
+    def check_source(self, queue: Queue) -> None:
+        if queue.kind is Kind.TRANSMISSION:
+            raise Denied(f"only its link takes from {queue.name!r}; `browse` it instead")
+
+    def apply_config(self, config: Config) -> None:
+        self._transmission.reroute(config)
         for neighbour, app in list(self._host.lanes.items()):
-            if neighbour not in directory.config.link:
-                app.peer.end(orderly=True)
+            if neighbour not in config.link:
+                app.connection.end(orderly=True)  # The bridge manager logs the link's removal.
+
+    def config_applied(self, rules_changed: bool) -> None:
+        self._host.intake.forget_decisions()
         if rules_changed:
             with self._contained():
                 self._node.receiver.review_waiters()
-        self._run(lambda: self._node.reconfigure(directory.router))
+        self._run(lambda: self._node.reconfigure(self._transmission.router))
+        self._transmission.apply_config(self._rules.config)
+        self.show()
 
-    def link_up(self, app: App, outlet: Queue) -> None:
+    def connected(self, app: App) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
-        self._host.lanes[neighbour], self._host.outlets[neighbour] = app, outlet
+        self._host.lanes[neighbour], self._host.outlets[neighbour] = app, self.source(app)
         self._errors.pop(neighbour, None)
         self._by_origin.clear()
         with self._contained(neighbour):
@@ -142,7 +185,7 @@ class Links:
         self._pump()
         self.show()
 
-    def link_down(self, app: App) -> None:
+    def disconnected(self, app: App) -> None:
         neighbour = app.name.removeprefix(LINK_PREFIX)
         with self._contained(neighbour):
             self._node.set_link(neighbour, False)
@@ -154,7 +197,7 @@ class Links:
     def show(self) -> None:
         """Put the state of the links in the counters segment."""
         with self._contained():
-            self._system.segment.show_links(self._statuses())
+            self._segment.show_links(self._statuses())
 
     def _show_late(self) -> None:
         self._show_is_due = False
@@ -200,7 +243,7 @@ class Links:
         self._run(lambda: self._host.intake.hear_status(notice.subject, notice.code))
 
     def _read_frames(self) -> None:
-        queue = self._system.directory.inbound.core
+        queue = self._queues.inbound.core
         frame = self._frame
         for _ in range(_FRAMES_A_TURN):
             if not lib.ipcrt_frame_next(queue, frame):
@@ -215,7 +258,7 @@ class Links:
     def _lane_of(self, origin: int) -> tuple[str, App] | None:
         """None for a frame that was left by a connection that has ended."""
         if origin not in self._by_origin:
-            app = self._system.sessions.by_id_prefix.get(origin)
+            app = self._apps.by_id_prefix.get(origin)
             neighbour = app.name.removeprefix(LINK_PREFIX) if app else ""
             self._by_origin[origin] = (
                 (neighbour, app) if app and neighbour in self._host.lanes else None
@@ -228,37 +271,34 @@ class Links:
         except BadFrame as error:
             self._errors[neighbour] = f"{neighbour!r} sent a bad frame: {error}"
             log.warning("closed the link: %s", self._errors[neighbour])
-            app.peer.end(orderly=True)
+            app.connection.end(orderly=True)
         except Exception as error:
             self._failed(neighbour, error)
 
     def _read_receipts(self) -> None:
-        queue = self._system.directory.receipts.core
+        queue = self._queues.receipts.core
         while taken := pop(queue):
             with self._contained():
                 if not self._inquiries.hear(taken[0], taken[1]):
                     self._receipts.hear(taken[1], taken[2])
         lib.ipcrt_queue_watch(queue)
 
-    def report(self, asked: Asked, request: control.LinkReport) -> None:
-        if request.link in self._system.directory.config.link:
+    def _report(self, call: Call, request: control.LinkReport) -> None:
+        if request.link in self._rules.config.link:
             self._errors[request.link] = request.error[:1000]
             self.show()
-        asked.answer()
+        call.answer()
 
     def _statuses(self) -> list[control.LinkStatus]:
-        queues = (
-            name for name in self._system.queues.by_name if name.startswith(TRANSMISSION_PREFIX)
-        )
-        return [self._status(name.removeprefix(TRANSMISSION_PREFIX)) for name in sorted(queues)]
+        return [self._status(system) for system in sorted(self._transmission.by_system())]
 
     def _status(self, system: str) -> control.LinkStatus:
         node, counters = (
             self._node,
-            self._system.queues.by_name[TRANSMISSION_PREFIX + system].counters,
+            self._queues.by_name[TRANSMISSION_PREFIX + system].counters,
         )
         channel = node.channels.to(system)
-        link, via = self._system.directory.config.link.get(system), channel.hop
+        link, via = self._rules.config.link.get(system), channel.hop
         neighbour = link is not None
         awaited = link is not None and not link.address and system not in node.neighbours.up
         return control.LinkStatus(
@@ -275,25 +315,25 @@ class Links:
             transit_refused=node.transit.refused[system],
         )
 
-    def ping(self, asked: Asked, request: control.Ping) -> None:
-        node, directory = self._node, self._system.directory
-        system = directory.steps(f"ping@{names.check_name(request.system, 'system')}")[-1][1]
-        if system == directory.system:
-            asked.answer(control.Pong([system], 0.0))
+    def _ping(self, call: Call, request: control.Ping) -> None:
+        node, rules = self._node, self._rules
+        system = rules.steps(f"ping@{names.check_name(request.system, 'system')}")[-1][1]
+        if system == rules.system:
+            call.answer(control.Pong([system], 0.0))
             return
-        directory.check_routed(system)
+        self._transmission.check_routed(system)
         timers: list[Timer] = []
 
         def finish(result: control.Pong | Exception) -> None:
             if timers:
-                asked.answer(result)
+                call.answer(result)
             while timers:
                 timers.pop().cancel()
 
         def pinged(outcome: list[str] | Refusal, seconds: float) -> None:
             if isinstance(outcome, list):
                 finish(control.Pong(outcome, seconds))
-            elif outcome.reason == "no_route" and len(directory.router.hops(system)) == 1:
+            elif outcome.reason == "no_route" and len(self._transmission.router.hops(system)) == 1:
                 finish(NoSuchQueue(f"{outcome.by!r} gives no route to {system!r}; see its log"))
 
         def probe() -> None:

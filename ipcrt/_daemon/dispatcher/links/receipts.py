@@ -14,10 +14,10 @@ import msgspec
 from msgspec import structs
 
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App, origin_bytes
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.base.origins import origin_bytes
 from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
-from ipcrt._daemon.dispatcher.routing.system_messages import Post, RemoteAnswer
+from ipcrt._daemon.dispatcher.routing.system_messages import RemoteAnswer, SystemMessages
 from ipcrt._protocol.origin import Origin
 
 _decode_answer = msgspec.msgpack.Decoder(RemoteAnswer).decode
@@ -26,12 +26,12 @@ _decode_answer = msgspec.msgpack.Decoder(RemoteAnswer).decode
 class Receipts:
     def __init__(
         self,
-        directory: Directory,
-        post: Post,
+        system: str,
+        post: SystemMessages,
         signer: Signer,
         find_app: Callable[[int], App | None],
     ) -> None:
-        self._directory, self._post, self._signer = directory, post, signer
+        self._system, self._post, self._signer = system, post, signer
         self._find_app = find_app
         self._signed = functools.lru_cache(8192)(self._sign)
 
@@ -41,7 +41,7 @@ class Receipts:
     def _sign(self, encoded: bytes) -> bytes:
         origin = Origin.decode(encoded)
         relay = origin.relay
-        if origin.confirm_to and origin.sender.endswith(f"@{self._directory.system}"):
+        if origin.confirm_to and origin.sender.endswith(f"@{self._system}"):
             relay = self._signer.sign(origin.id_prefix, origin.confirm_to) + origin.confirm_to
         return structs.replace(origin, confirm_to="", epoch="", relay=relay).encode()
 

@@ -1,1 +1,1 @@
-"""The dispatcher's queues."""
+"""Queues: their kinds, the queues themselves (start there), and their stored definitions."""

@@ -1,88 +1,79 @@
-"""The system's queues, by name, and their settings in the core."""
+"""The system's queues.
+
+The core holds a queue's messages. A `Queue` holds its name and settings, and the routes and feeds
+that are open on it, which must be closed before it is deleted.
+"""
 
 import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
+from msgspec import Struct
+
+from ipcrt import _core
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.base.segment import Segment
-from ipcrt._protocol import settings
+from ipcrt._daemon.dispatcher.base.connection import Connection
+from ipcrt._daemon.dispatcher.base.segment import Segment, Slot
+from ipcrt._daemon.dispatcher.queues.kinds import TRAITS, Kind, filled_in
 from ipcrt._protocol.control import QueueInfo, Waiter
 from ipcrt._protocol.counters import KINDS
+from ipcrt._protocol.origin import Origin
 from ipcrt._protocol.settings import DeadSettings, Limit, QueueSettings
-from ipcrt.errors import NoSuchQueue
+from ipcrt.errors import NoSuchQueue, not_on_a_broker
 
+MAX_QUEUES = 20_000  # standing ones
 _UNLIMITED = 2**63
 _MAX_WAITERS_SHOWN = 10_000
-# The runtime's plumbing, which reports leave out.
-_HIDDEN = "inbound", "outlet", "receipts", "replies", "late"
-_DEFAULTS = {
-    "own": settings.OWN_DEFAULTS,
-    "standing": settings.STANDING_DEFAULTS,
-    "transmission": settings.STANDING_DEFAULTS,
-    "inbound": QueueSettings(max_bytes="32MiB").over(settings.OWN_DEFAULTS),
-    "outlet": QueueSettings(size="unlimited", max_bytes=2**61).over(settings.OWN_DEFAULTS),
-    "temporary": QueueSettings(max_bytes=2**61).over(settings.OWN_DEFAULTS),
-    "outgoing": QueueSettings(max_deliveries=65_000).over(settings.STANDING_DEFAULTS),
-    "replicated": QueueSettings(size="unlimited", max_bytes=2**61).over(settings.STANDING_DEFAULTS),
-    "receipts": settings.STANDING_DEFAULTS,
-    "replies": QueueSettings(persistent=False).over(settings.STANDING_DEFAULTS),
-    "late": QueueSettings(when_full="drop_oldest").over(settings.OWN_DEFAULTS),
-    "dead": QueueSettings(size="unlimited", max_bytes=2**61, retry_delay=0).over(
-        settings.STANDING_DEFAULTS
-    ),
-}
 
 
-def stored_kind(name: str) -> str:
-    if name.startswith(names.TRANSMISSION_PREFIX):
-        return "transmission"
-    return "outgoing" if name.startswith(names.OUTGOING_PREFIX) else "standing"
+class Target(Struct, frozen=True):
+    """One queue that a route sends to, and the origin that messages have there."""
+
+    origin: Origin
+    queue: "Queue"
+    persistent: bool  # by default
 
 
-def filled_in(kind: str, asked: QueueSettings) -> QueueSettings:
-    """Raises ValueError if that kind of queue cannot have the settings."""
-    if kind == "own" and (asked.persistent or asked.triggers or asked.topics):
-        raise ValueError(
-            "`persistent`, `triggers` and `topics` need a standing queue; use `declare`"
-        )
-    if asked.broker is not None and kind not in ("outgoing", "replicated"):
-        raise ValueError("only a [queue] in ipcrt.toml can have a `broker`")
-    return asked.over(_DEFAULTS[kind])
+class AttachedRoute(Protocol):
+    connection: Connection
+    targets: list[Target]
+
+    def close(self) -> None: ...
+    def close_if_outdated(self) -> None: ...
+
+
+class AttachedFeed(Protocol):
+    connection: Connection
+    core: "_core.CFeed"
+
+    def close(self) -> None: ...
 
 
 class Queue:
-    def __init__(self, number: int, name: str, kind: str, system: str, segment: Segment) -> None:
-        self.number, self.name, self.kind, self._system = number, name, kind, system
-        self.slot = segment.take()
-        self.counters = self.slot.counters("struct ipcrt_queue_counters")
-        self.core = lib.ipcrt_queue_create(number, name.encode(), self.counters)
-        self.asked = self.settings = QueueSettings()
-        self.limit_texts: list[str] = []
-        self.configured = self.deleted = False
-        self.acks = False  # an own queue whose app acknowledges
-        self.hidden = kind in _HIDDEN
-        self.routes: set[Any] = set()
-        self.feeds: set[Any] = set()
-        self.topics: set[str] = set()
+    def __init__(
+        self, number: int, name: str, kind: Kind, system: str, slot: Slot, acks: bool
+    ) -> None:
+        """With `acks`, an own queue keeps each message until its app acknowledges it."""
+        self.number, self.name, self.kind, self.slot = number, name, kind, slot
+        self._system, self._acks = system, acks
+        self.counters: _core.CQueueCounters = slot.counters("struct ipcrt_queue_counters")
+        self.core = lib.ipcrt_queue_new(kind, number, name.encode(), self.counters)
+        self.traits, self.deleted = TRAITS[kind], False
+        self.routes: set[AttachedRoute] = set()
+        self.feeds: set[AttachedFeed] = set()
 
-    def configure(self, asked: QueueSettings) -> None:
+    def configure(self, asked: QueueSettings, configured: bool = False) -> None:
+        """`configured` says that the settings are from a [queue] in ipcrt.toml."""
         self.asked, self.settings = asked, (filled := filled_in(self.kind, asked))
+        self.configured = configured
         self.limit_texts = filled.describe_limits()
         size = filled.size if isinstance(filled.size, int) else None
         core_settings = {
             "ttl_ns": round(float(filled.ttl or 0) * 1e9),
             "retry_delay_ns": round(float(filled.retry_delay or 0) * 1e9),
             "max_deliveries": filled.max_deliveries,
-            "standing": self.keeps_messages,
-            "acks": self.acks,
-            "transmission": self.kind == "transmission",
-            "untraced": self.kind in ("inbound", "outlet", "receipts"),
-            "outgoing": self.kind == "outgoing",
-            "replicated": self.kind == "replicated",
-            "eager": self.kind == "replies",
-            "ordered": self.kind == "temporary",
+            "acks": self._acks,
             "keep_dropped": filled.keep_dropped,
             "discard_expired": filled.on_expiry == "discard",
         }
@@ -94,8 +85,8 @@ class Queue:
         ]
         core_pointer = ffi.new("struct ipcrt_queue_settings *", core_settings)
         lib.ipcrt_queue_configure(self.core, core_pointer, limits, len(limits))
-        if self.kind in KINDS:
-            self.slot.label(self.kind, self.name, -1 if size is None else size)
+        if (kind := self.kind.name.lower()) in KINDS:
+            self.slot.label(kind, self.name, -1 if size is None else size)
 
     def _core_limit(self, limit: Limit) -> dict[str, Any]:
         sender = "" if limit.sender is None else names.full_pattern(limit.sender, self._system)
@@ -108,20 +99,12 @@ class Queue:
         }
 
     @property
-    def keeps_messages(self) -> bool:
-        """Whether it can hold persistent messages, and holds each until it is acknowledged."""
-        return self.kind in (
-            "standing",
-            "transmission",
-            "outgoing",
-            "replicated",
-            "receipts",
-            "dead",
-        )
-
-    @property
     def holds_messages(self) -> bool:
         return bool(self.counters.depth or self.counters.unacked)
+
+    def check_not_replicated(self, action: str) -> None:
+        if self.kind is Kind.REPLICATED:
+            raise not_on_a_broker(action, self.name)
 
     def close_routes(self) -> None:
         """Once this returns, all that their senders were told is sent is in the queue."""
@@ -135,21 +118,31 @@ class Queue:
         waiters = found[0 : lib.ipcrt_queue_waiters(self.core, found, len(found))]
         return QueueInfo(
             name=self.name,
-            kind=self.kind,
+            kind=self.kind.name.lower(),
             settings=self.settings,
             depth=counters.depth,
             bytes=counters.bytes,
             unacked=counters.unacked,
             dropped=counters.dropped,
-            consumers=len({feed.app for feed in self.feeds}),
+            consumers=len({feed.connection for feed in self.feeds}),
             waiting=[self._describe(waiter) for waiter in waiters],
         )
 
-    def _describe(self, waiter: Any) -> Waiter:
+    def _describe(self, waiter: "_core.CWaiter") -> Waiter:
         sender = ffi.string(waiter.sender).decode().removesuffix(f"@{self._system}")
         known = waiter.limit < len(self.limit_texts)
         limit = self.limit_texts[waiter.limit] if known else "a limit of another queue"
         return Waiter(sender, ffi.string(waiter.type).decode() or None, limit)
+
+    def delete(self, outcome: int, drop_publications: bool) -> None:
+        for route in list(self.routes):
+            route.close()
+        for feed in list(self.feeds):
+            feed.close()
+        if drop_publications:
+            lib.ipcrt_queue_drop_publications(self.core)
+        lib.ipcrt_queue_delete(self.core, outcome)
+        self.deleted = True
 
 
 def _strategy(name: str | None) -> int:
@@ -164,45 +157,47 @@ class Queues:
         self.standing_count = 0
         self.on_created: list[Callable[[Queue], None]] = []
         self.on_deleted: list[Callable[[Queue], None]] = []
-        self.dead = self.create(names.DEAD_QUEUE, "dead", QueueSettings())
-        self.inbound = self.create(names.INBOUND_QUEUE, "inbound", QueueSettings())
-        self.receipts = self.create(names.RECEIPTS_QUEUE, "receipts", QueueSettings())
-        self.late = self.create(names.LATE_QUEUE, "late", QueueSettings())
+        self.dead = self.create(names.DEAD_QUEUE, Kind.DEAD, QueueSettings())
+        self.inbound = self.create(names.INBOUND_QUEUE, Kind.INBOUND, QueueSettings())
+        self.receipts = self.create(names.RECEIPTS_QUEUE, Kind.RECEIPTS, QueueSettings())
+        self.late = self.create(names.LATE_QUEUE, Kind.LATE, QueueSettings())
 
     def find(self, name: str) -> Queue:
-        if (queue := self.by_name.get(name)) and not queue.hidden:
+        if (queue := self.by_name.get(name)) and not queue.traits.hidden:
             return queue
         raise NoSuchQueue(
             f"no app or standing queue is named {name!r}; start the app, `declare` the queue, "
             "or use `wait_for`"
         )
 
-    def create(self, name: str, kind: str, asked: QueueSettings, acks: bool = False) -> Queue:
+    def create(
+        self,
+        name: str,
+        kind: Kind,
+        asked: QueueSettings,
+        acks: bool = False,
+        configured: bool = False,
+    ) -> Queue:
         filled_in(kind, asked)
-        queue = Queue(next(self._numbers), name, kind, self._system, self._segment)
-        queue.acks = acks
-        queue.configure(asked)
+        queue = Queue(next(self._numbers), name, kind, self._system, self._segment.take(), acks)
+        queue.configure(asked, configured)
         self.by_name[name] = queue
-        self.standing_count += kind == "standing"
+        self.standing_count += kind is Kind.STANDING
         for listener in self.on_created:
             listener(queue)
         return queue
 
     def limit_dead_letters(self, bound: DeadSettings) -> None:
-        most = (
-            _UNLIMITED if each == "unlimited" else each for each in (bound.size, bound.max_bytes)
+        size, max_bytes = (
+            each if isinstance(each, int) else _UNLIMITED for each in (bound.size, bound.max_bytes)
         )
-        lib.ipcrt_dead_letters_limit(*most)
+        lib.ipcrt_dead_letters_limit(size, max_bytes)
 
     def delete(self, queue: Queue, outcome: int, drop_publications: bool = False) -> None:
+        """What it holds is dead-lettered with `outcome`, or discarded if that is 0."""
         for listener in self.on_deleted:
             listener(queue)
-        for opened in (*queue.routes, *queue.feeds):
-            opened.close()
-        if drop_publications:
-            lib.ipcrt_queue_drop_publications(queue.core)
-        lib.ipcrt_queue_delete(queue.core, outcome)
-        queue.deleted = True
+        queue.delete(outcome, drop_publications)
         del self.by_name[queue.name]
-        self.standing_count -= queue.kind == "standing"
+        self.standing_count -= queue.kind is Kind.STANDING
         self._segment.free(queue.slot)

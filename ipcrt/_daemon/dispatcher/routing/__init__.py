@@ -1,1 +1,1 @@
-"""The dispatcher's routing."""
+"""Which queue an address means, and the routes and feeds that follow. Start at resolver.py."""

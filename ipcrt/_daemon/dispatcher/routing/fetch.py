@@ -2,32 +2,36 @@
 
 import mmap
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, TypeVar
 
+from ipcrt import _core
 from ipcrt._base import kernel
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App, origin_bytes
+from ipcrt._daemon.dispatcher.apps.app import App
 from ipcrt._daemon.dispatcher.apps.arenas import Arenas
-from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.apps.handlers import Handlers
+from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.base.origins import origin_bytes
+from ipcrt._daemon.dispatcher.queues.queue import Queue
+from ipcrt._daemon.dispatcher.routing.resolver import Resolver
 from ipcrt._daemon.store.reader import Reader, read_payload
 from ipcrt._protocol import control
-from ipcrt.errors import not_on_a_broker
 
 T = TypeVar("T")
+Pieces = Callable[[int], Iterable[bytes]]  # reads a pack from the store
 _PAGE_MESSAGES = 256
 _PAGE_BYTES = 4 << 20
 _QUICK_BYTES = 1 << 20  # A copy from memory this small is not worth another thread.
 
 
 class Payload:
-    """One message's payload, held still so that another thread can read it."""
+    """One message's payload, pinned so that another thread can read it."""
 
-    def __init__(self, message: Any) -> None:
+    def __init__(self, message: "_core.CMessage") -> None:
         self.size, self.pack, self._slot = message.size, message.pack, message.pack_slot
         self.handle, self.order = message.handle, message.order
         self._body, self._unchecked = message.body, message.unchecked
@@ -38,13 +42,13 @@ class Payload:
     def on_disk(self) -> bool:
         return self._bytes is None
 
-    def read(self, pieces: Callable[[int], Any]) -> bytes:
+    def read(self, pieces: Pieces) -> bytes:
         if self._bytes is not None:
             return bytes(self._bytes)
         self._read_from_disk(pieces, data := bytearray(self.size))
         return bytes(data)
 
-    def copy_to_memfd(self, pieces: Callable[[int], Any]) -> int:
+    def copy_to_memfd(self, pieces: Pieces) -> int:
         if self._bytes is not None:
             return kernel.memfd_of(self._bytes)
         fd = kernel.memfd("copy")
@@ -57,35 +61,27 @@ class Payload:
             raise
         return fd
 
-    def _read_from_disk(self, pieces: Callable[[int], Any], into: Any) -> None:
+    def _read_from_disk(self, pieces: Pieces, into: bytearray | mmap.mmap) -> None:
         self.sound = read_payload(pieces(self.pack), self.pack, self._slot, into) or self._unchecked
 
     def release(self) -> None:
-        """If it was not sound, it is either damaged or gone; the core knows which."""
+        """A payload that was not sound is either damaged or gone; the core knows which."""
         if self._body:
             lib.ipcrt_body_unpin(self._body)
         if not self.sound:
             lib.ipcrt_set_aside(self.handle, self.order)
 
 
-class Payloads:
+class Fetcher:
     def __init__(
-        self,
-        loop: Loop,
-        directory: Directory,
-        arenas: Arenas,
-        reader: Reader,
-        serve: Callable[[Asked, Callable[[], None]], None],
+        self, loop: Loop, reader: Reader, arenas: Arenas, resolver: Resolver, handlers: Handlers
     ) -> None:
-        self._loop, self._directory, self._arenas = loop, directory, arenas
-        self._reader, self._serve = reader, serve
+        self._loop, self._reader, self._arenas, self._resolver = loop, reader, arenas, resolver
+        handlers.for_apps(control.Fetch, self._fetch)
+        handlers.for_apps(control.Browse, self._browse)
 
     def _copy(
-        self,
-        asked: Asked,
-        payloads: list[Payload],
-        work: Callable[[], T],
-        then: Callable[[T], None],
+        self, call: Call, payloads: list[Payload], work: Callable[[], T], then: Callable[[T], None]
     ) -> None:
         def finish(result: Callable[[], T]) -> None:
             try:
@@ -96,44 +92,42 @@ class Payloads:
             then(copied)
 
         def worked(future: Future[T]) -> None:
-            asked.peer.count_copy(-1)
-            self._serve(asked, lambda: finish(future.result))
+            call.connection.count_copy(-1)
+            call.serve(lambda: finish(future.result))
 
         if sum(p.size for p in payloads) > _QUICK_BYTES or any(p.on_disk for p in payloads):
-            asked.peer.count_copy(1)
+            call.connection.count_copy(1)
             self._loop.in_worker(work, worked)
         else:
             finish(work)
 
-    def fetch(self, asked: Asked, request: control.Fetch) -> None:
+    def _fetch(self, app: App, call: Call, request: control.Fetch) -> None:
         """Only what is on offer to the app can be fetched, so this needs no rule of its own."""
-        app: App = asked.peer.app
         feed, message = app.feeds.get(request.feed), ffi.new("struct ipcrt_message *")
         if not feed or not lib.ipcrt_describe_offer(
             feed.core, request.handle, request.serial, message
         ):
-            asked.answer(None)
+            call.answer(None)
             return
         if message.arena:
             arena = self._arenas.show(message.arena, app)
-            asked.answer(control.Fetched(arena.number, arena.size), [os.dup(arena.fd)])
+            call.answer(control.Fetched(arena.number, arena.size), [os.dup(arena.fd)])
             return
         if lib.ipcrt_feed_offer_anew(feed.core, request.handle):
-            asked.answer(None)  # Its arena has closed, and each offer from there would be fetched.
+            call.answer(None)  # Its arena has closed, and each offer from there would be fetched.
             return
         payload = Payload(message)
 
         def answer(fd: int) -> None:
-            asked.answer(control.Fetched(0, payload.size) if payload.sound else None, [fd])
+            call.answer(control.Fetched(0, payload.size) if payload.sound else None, [fd])
 
-        self._copy(asked, [payload], lambda: payload.copy_to_memfd(self._reader.pieces), answer)
+        self._copy(call, [payload], lambda: payload.copy_to_memfd(self._reader.pieces), answer)
 
-    def browse(self, asked: Asked, request: control.Browse) -> None:
-        queue = self._directory.source(asked.peer.app, request.queue)
-        if queue.kind == "replicated":
-            raise not_on_a_broker("browse", queue.name)
+    def _browse(self, app: App, call: Call, request: control.Browse) -> None:
+        queue = self._resolver.source(app, request.queue)
+        queue.check_not_replicated("browse")
         lib.ipcrt_drain(ffi.NULL)
-        messages, last = _find_page(queue.core, request)
+        messages, last = _find_page(queue, request)
         heads = [
             (ffi.buffer(message.offer)[:], origin_bytes(message.origin)) for message in messages
         ]
@@ -141,7 +135,7 @@ class Payloads:
 
         def answer_apart(fd: int) -> None:
             found = [(*heads[0], b"")] if payloads[0].sound else []
-            asked.answer(control.Page(found, last, apart=True), [fd])
+            call.answer(control.Page(found, last, apart=True), [fd])
 
         def read_all() -> control.Page:
             pack, pieces = 0, list[bytes]()
@@ -162,16 +156,16 @@ class Payloads:
 
         if payloads and payloads[0].size > _PAGE_BYTES:  # Encoding it would hold the GIL.
             copy = partial(payloads[0].copy_to_memfd, self._reader.pieces)
-            self._copy(asked, payloads, copy, answer_apart)
+            self._copy(call, payloads, copy, answer_apart)
         else:
-            self._copy(asked, payloads, read_all, asked.answer)
+            self._copy(call, payloads, read_all, call.answer)
 
 
-def _find_page(queue: Any, request: control.Browse) -> tuple[list[Any], control.Place | None]:
+def _find_page(queue: Queue, request: control.Browse) -> tuple[list[Any], control.Place | None]:
     place, selector = request.after, request.selector
     after = ffi.new("struct ipcrt_message *")
     after.priority, after.order, after.handle = place.priority, place.order, place.handle
-    count = lib.ipcrt_browse(queue, selector, len(selector), after, _found, _PAGE_MESSAGES)
+    count = lib.ipcrt_browse(queue.core, selector, len(selector), after, _found, _PAGE_MESSAGES)
     if count < 0:
         raise ValueError("the selector is malformed")
     messages, size = list[Any](), 0

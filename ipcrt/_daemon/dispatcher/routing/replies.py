@@ -7,8 +7,10 @@ the system that the request reached, which lets the reply out from there.
 
 from ipcrt._base.names import REPLY_PREFIX
 from ipcrt._core import ffi, lib
+from ipcrt._daemon.dispatcher.apps.app import Apps
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
+from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
 from ipcrt._protocol.settings import QueueSettings
 from ipcrt.errors import Denied
@@ -19,18 +21,19 @@ _ASKER_END = _SECRET_END + SIGNATURE_DIGITS
 
 
 class Replies:
-    def __init__(self, system: str, loop: Loop, queues: Queues, signer: Signer) -> None:
+    def __init__(self, system: str, loop: Loop, queues: Queues, signer: Signer, apps: Apps) -> None:
         self._system, self._queues, self._signer = system, queues, signer
-        loop.on_stirred[queues.late.number] = self._discard_late
+        loop.on_queue_changed[queues.late.number] = self._discard_late
         lib.ipcrt_queue_watch(queues.late.core)
+        apps.on_leaving.append(lambda app, _: self._forget(app.id_prefix))
 
     def queue_of(self, id_prefix: int) -> Queue:
         name = _queue_name(id_prefix)
         return self._queues.by_name.get(name) or self._queues.create(
-            name, "replies", QueueSettings()
+            name, Kind.REPLIES, QueueSettings()
         )
 
-    def forget(self, id_prefix: int) -> None:
+    def _forget(self, id_prefix: int) -> None:
         if queue := self._queues.by_name.get(_queue_name(id_prefix)):
             self._queues.delete(queue, 0)
 

@@ -3,18 +3,20 @@
 import itertools
 import logging
 import secrets
-from typing import Annotated, Any
+from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from ipcrt import _core
 from ipcrt._base import names
 from ipcrt._config.policy import Steps
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.apps.app import intern, origin_bytes
+from ipcrt._daemon.dispatcher.base.configuration import Rules
 from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.origins import intern, origin_bytes
 from ipcrt._daemon.dispatcher.queues.queue import Queues
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
-from ipcrt._protocol import control
+from ipcrt._daemon.dispatcher.routing.resolver import Resolver
+from ipcrt._protocol import packets
 from ipcrt._protocol.origin import REASONS, Origin, message_id
 from ipcrt.errors import Error
 
@@ -34,12 +36,12 @@ class RemoteAnswer(Struct, array_like=True):
     relay: str
 
 
-class Post:
-    def __init__(self, loop: Loop, directory: Directory, queues: Queues) -> None:
-        self._directory, self._queues = directory, queues
+class SystemMessages:
+    def __init__(self, loop: Loop, rules: Rules, queues: Queues, resolver: Resolver) -> None:
+        self._rules, self._queues, self._resolver = rules, queues, resolver
         self._id_prefix, self._serials = secrets.randbits(64), itertools.count()
-        loop.on_notice[lib.IPCRT_ANSWER] = self._answer
-        loop.on_notice[lib.IPCRT_DAMAGED] = self._damaged
+        loop.on_event[lib.IPCRT_ANSWER] = self._answer
+        loop.on_event[lib.IPCRT_DAMAGED] = self._damaged
 
     def send(
         self,
@@ -51,30 +53,26 @@ class Post:
         persistent: bool | None = None,
         sender: str = names.RUNTIME_APP,
     ) -> None:
-        """It never waits for room. With no queue, or one far past its size, it is a dead letter."""
-        system = self._directory.system
-        steps = self._directory.steps(to) if isinstance(to, str) else to
+        """Never waits. With no queue, or one far past its size, the message is dead-lettered."""
+        system = self._rules.system
+        steps = self._rules.steps(to) if isinstance(to, str) else to
         try:
-            queue, outcome = self._directory.destination(None, steps, type), 0
+            queue, outcome = self._resolver.destination(None, steps, type), 0
         except Error:
             queue, outcome = self._queues.dead, lib.IPCRT_NO_SUCH_QUEUE
         if lib.ipcrt_queue_overrun(queue.core):
             queue, outcome = self._queues.dead, lib.IPCRT_EVICTED
-        origin = intern(
-            self._directory.addressed(
-                Origin(self._id_prefix, f"{sender}@{system}", type, "", path=system),
-                steps,
-                queue,
-            )
-        )
-        parts = body, control.encode(headers) if headers else b"", correlation_id.encode()
+        unaddressed = Origin(self._id_prefix, f"{sender}@{system}", type, "", path=system)
+        origin = intern(self._resolver.target(unaddressed, steps, queue).origin)
+        encoded, correlation = packets.encode(headers) if headers else b"", correlation_id.encode()
         durable = bool(
             queue.settings.persistent and not outcome if persistent is None else persistent
         )
         kept = lib.IPCRT_PROVISIONAL if type == "ipcrt.arrived" else lib.IPCRT_DURABLE
         durability = kept if durable else lib.IPCRT_VOLATILE
-        serial, sizes = next(self._serials), map(len, parts)
-        lib.ipcrt_inject(queue.core, origin, serial, b"".join(parts), *sizes, durability, outcome)
+        serial, payload = next(self._serials), body + encoded + correlation
+        sizes = len(body), len(encoded), len(correlation)
+        lib.ipcrt_inject(queue.core, origin, serial, payload, *sizes, durability, outcome)
         lib.ipcrt_origin_release(origin)
 
     def answer(self, to: str, id: str, outcome: int, arrived: bool, persistent: bool) -> None:
@@ -86,29 +84,29 @@ class Post:
                 to, "ipcrt.arrived" if arrived else "ipcrt.consumed", b"", None, id, persistent
             )
 
-    def _answer(self, notice: Any) -> None:
-        origin, outcome = _take_origin(notice), notice.code
-        id = message_id(origin.id_prefix, notice.subject)
-        persistent = bool(notice.flags & lib.IPCRT_PERSISTENT)
+    def _answer(self, event: "_core.CNotice") -> None:
+        origin, outcome = _take_origin(event), event.code
+        id = message_id(origin.id_prefix, event.subject)
+        persistent = bool(event.flags & lib.IPCRT_PERSISTENT)
         if origin.confirm_to.startswith(f"{names.RECEIPTS_QUEUE}@"):
-            body = control.encode(RemoteAnswer(id, outcome, origin.relay))
+            body = packets.encode(RemoteAnswer(id, outcome, origin.relay))
             self.send(origin.confirm_to, "ipcrt.answer", body, persistent=persistent)
         elif origin.confirm_to:  # The flag that asks for an answer comes from the sender's lane.
-            arrived = bool(notice.flags & lib.IPCRT_CONFIRM_ARRIVED)
+            arrived = bool(event.flags & lib.IPCRT_CONFIRM_ARRIVED)
             self.answer(origin.confirm_to, id, outcome, arrived, persistent)
 
-    def _damaged(self, notice: Any) -> None:
-        origin = _take_origin(notice)
+    def _damaged(self, event: "_core.CNotice") -> None:
+        origin = _take_origin(event)
         log.error(
             "the stored message %s from %r to %r is damaged, and has been set aside as corrupt; "
             "see `ipcrt dead ls`",
-            message_id(origin.id_prefix, notice.subject),
+            message_id(origin.id_prefix, event.subject),
             origin.sender,
             origin.to,
         )
 
 
-def _take_origin(notice: Any) -> Origin:
-    origin = Origin.decode(origin_bytes(notice.origin))
-    lib.ipcrt_origin_release(notice.origin)
+def _take_origin(event: "_core.CNotice") -> Origin:
+    origin = Origin.decode(origin_bytes(event.origin))
+    lib.ipcrt_origin_release(event.origin)
     return origin

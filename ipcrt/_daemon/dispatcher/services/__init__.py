@@ -1,1 +1,1 @@
-"""The dispatcher's services."""
+"""What is built on queues and routing: management, triggers, presence and temporary queues."""

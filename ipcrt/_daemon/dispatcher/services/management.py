@@ -4,152 +4,158 @@ from collections.abc import Callable
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App, intern, origin_bytes
-from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.apps.app import App
+from ipcrt._daemon.dispatcher.apps.handlers import Handlers
+from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.origins import intern, origin_bytes
 from ipcrt._daemon.dispatcher.base.storage import Storage
-from ipcrt._daemon.dispatcher.queues.definitions import MAX_QUEUES, Standing
-from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues, filled_in
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.queues.definitions import Definitions
+from ipcrt._daemon.dispatcher.queues.kinds import Kind, filled_in
+from ipcrt._daemon.dispatcher.queues.queue import MAX_QUEUES, Queue, Queues
+from ipcrt._daemon.dispatcher.routing.resolver import Resolver
+from ipcrt._daemon.dispatcher.routing.topics import Topics
+from ipcrt._daemon.dispatcher.services.triggers import Triggers
 from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt._protocol.settings import QueueSettings
-from ipcrt.errors import Conflict, Denied, Full, not_on_a_broker
+from ipcrt.errors import Conflict, Denied, Full
 
 
 class Management:
     def __init__(
-        self, loop: Loop, directory: Directory, queues: Queues, storage: Storage, standing: Standing
+        self,
+        loop: Loop,
+        rules: Rules,
+        storage: Storage,
+        queues: Queues,
+        definitions: Definitions,
+        resolver: Resolver,
+        topics: Topics,
+        triggers: Triggers,
+        handlers: Handlers,
     ) -> None:
-        self._loop, self._directory, self._queues = loop, directory, queues
-        self._storage, self._standing = storage, standing
+        self._loop, self._rules, self._storage, self._queues = loop, rules, storage, queues
+        self._definitions, self._resolver = definitions, resolver
+        self._topics, self._triggers = topics, triggers
         self._awaited: dict[str, set[Callable[[], None]]] = {}
         queues.on_created.append(lambda queue: self._answer_waiting(queue.name))
+        handlers.for_apps(control.Declare, self._declare)
+        handlers.for_apps(control.Alter, self._alter)
+        handlers.for_apps(control.Delete, self._delete)
+        handlers.for_apps(control.Purge, self._purge)
+        handlers.for_apps(control.Info, self._info)
+        handlers.for_apps(control.ListQueues, self._list_queues)
+        handlers.for_apps(control.WaitFor, self._wait_for)
+        handlers.for_apps(control.Retry, self._retry)
 
     def _check_rights(self, app: App, name: str, asked: QueueSettings) -> None:
         for pattern in asked.topics or ():
-            self._directory.policy.check_subscribe(app.who, pattern, wholly=True)
+            self._rules.policy.check_subscribe(app.who, pattern, wholly=True)
         for trigger in asked.triggers or ():
             if trigger.notify is None:
                 raise Denied("a trigger that runs a program can be set only in ipcrt.toml")
-            steps = self._directory.steps(trigger.notify)
-            self._directory.policy.check_send(app.who, steps, "ipcrt.trigger")
+            steps = self._rules.steps(trigger.notify)
+            self._rules.policy.check_send(app.who, steps, "ipcrt.trigger")
         if asked.triggers:
-            self._standing.check_no_cycle(self._directory.config, {name: asked}, [name])
+            self._triggers.check_no_cycle(self._rules.config, {name: asked}, [name])
 
-    def declare(self, asked: Asked, request: control.Declare) -> None:
-        app, name = asked.peer.app, names.check_own_name(request.queue)
-        self._directory.policy.check_declare(app.who, name)
-        if name in self._directory.config.alias:
+    def _declare(self, app: App, call: Call, request: control.Declare) -> None:
+        name = names.check_own_name(request.queue)
+        self._rules.policy.check_declare(app.who, name)
+        if name in self._rules.config.alias:
             raise Conflict(f"{name!r} is an alias in ipcrt.toml, so no queue can have that name")
         if queue := self._queues.by_name.get(name):
-            if queue.kind == "own":
+            if queue.kind is Kind.OWN:
                 raise Conflict(
                     f"an app is connected as {name!r}; declare the queue before it connects"
                 )
-            self._standing.check_agrees(queue, request.settings)
+            self._definitions.check_agrees(queue, request.settings)
             # Another's declaration may be on its way to disk.
-            self._storage.write([], asked.answer)
+            self._storage.write([], call.answer)
             return
         self._check_rights(app, name, request.settings)
         if self._queues.standing_count >= MAX_QUEUES:
             raise Full(f"a system has at most {MAX_QUEUES:,} standing queues; delete some")
-        queue = self._queues.create(name, "standing", request.settings)
-        self._standing.change(queue, request.settings, asked.answer)
+        queue = self._queues.create(name, Kind.STANDING, request.settings)
+        self._definitions.change(queue, request.settings, call.answer)
 
     def _managed(self, app: App, address: str, redefining: bool) -> Queue:
-        directory = self._directory
-        steps = directory.steps(address)
+        steps = self._rules.steps(address)
+        name, system = steps[0]
         # A queue that an alias has come to hide is still managed by its own name.
-        name = (
-            steps[0][0]
-            if steps[0][0] in self._queues.by_name and steps[0][1] == directory.system
-            else directory.local_name(steps)
-        )
+        if name not in self._queues.by_name or system != self._rules.system:
+            name = self._resolver.local_name(steps)
         if not (app.own_queue and name == app.name):
-            directory.policy.check_declare(app.who, name)
+            self._rules.policy.check_declare(app.who, name)
         queue = self._queues.find(name)
-        if queue.kind == "replicated":
-            raise not_on_a_broker("alter, purge and delete", name)
+        queue.check_not_replicated("alter, purge and delete")
         if redefining and queue.configured:
             raise Conflict(
                 f"{name!r} is defined in ipcrt.toml; change it there and run `ipcrt reload`"
             )
-        if redefining and (name.startswith(names.RESERVED_PREFIX) or queue.kind == "temporary"):
+        if redefining and (name.startswith(names.RESERVED_PREFIX) or queue.kind is Kind.TEMPORARY):
             raise Denied(f"{name!r} is the runtime's own, and cannot be altered or deleted")
         return queue
 
-    def alter(self, asked: Asked, request: control.Alter) -> None:
-        queue = self._managed(asked.peer.app, request.queue, redefining=True)
-        self._check_rights(asked.peer.app, queue.name, request.settings)
+    def _alter(self, app: App, call: Call, request: control.Alter) -> None:
+        queue = self._managed(app, request.queue, redefining=True)
+        self._check_rights(app, queue.name, request.settings)
         altered = queue.asked.altered(request.settings, request.reset)
         filled_in(queue.kind, altered)
-        if queue.kind == "own" and queue.topics:
+        if queue.kind is Kind.OWN and self._topics.is_subscriber(queue):
             altered.check_can_subscribe()
-        self._standing.change(queue, altered, asked.answer)
+        self._definitions.change(queue, altered, call.answer)
 
-    def delete(self, asked: Asked, request: control.Delete) -> None:
-        queue = self._managed(asked.peer.app, request.queue, redefining=True)
-        if queue.kind == "own":
+    def _delete(self, app: App, call: Call, request: control.Delete) -> None:
+        queue = self._managed(app, request.queue, redefining=True)
+        if queue.kind is Kind.OWN:
             raise Conflict(f"{queue.name!r} is an app's own queue, which goes when the app closes")
-        self._standing.delete(queue, asked.answer)
+        self._definitions.delete(queue, call.answer)
 
-    def purge(self, asked: Asked, request: control.Purge) -> None:
-        queue = self._managed(asked.peer.app, request.queue, redefining=False)
+    def _purge(self, app: App, call: Call, request: control.Purge) -> None:
+        queue = self._managed(app, request.queue, redefining=False)
         lib.ipcrt_drain(ffi.NULL)
         count = lib.ipcrt_queue_purge(queue.core)
         lib.ipcrt_drain(ffi.NULL)
-        if queue.kind == "own":
-            asked.answer(count)
+        if queue.kind is Kind.OWN:
+            call.answer(count)
         else:
-            self._storage.write([], lambda error: asked.answer(error or count))
+            self._storage.write([], lambda error: call.answer(error or count))
 
-    def info(self, asked: Asked, request: control.Info) -> None:
-        app: App = asked.peer.app
-        steps = self._directory.steps_for(app, request.queue)
-        self._directory.check_visible(app, steps)
+    def _info(self, app: App, call: Call, request: control.Info) -> None:
+        steps = self._resolver.steps_for(app, request.queue)
+        self._resolver.check_visible(app, steps)
         lib.ipcrt_drain(ffi.NULL)
-        queue = self._queues.find(self._directory.local_name(steps))
-        if queue.kind == "replicated":
-            raise not_on_a_broker("info", queue.name)
-        asked.answer(queue.info())
+        queue = self._queues.find(self._resolver.local_name(steps))
+        queue.check_not_replicated("info")
+        call.answer(queue.info())
 
-    def list_all(self, asked: Asked, _: control.ListQueues) -> None:
-        def visible(name: str) -> bool:
-            try:
-                self._directory.check_visible(asked.peer.app, [(name, self._directory.system)])
-            except Denied:
-                return False
-            return True
+    def _list_queues(self, app: App, call: Call, _: control.ListQueues) -> None:
+        shown = (name for name, queue in self._queues.by_name.items() if not queue.traits.hidden)
+        call.answer(sorted(name for name in shown if self._resolver.is_visible(app, name)))
 
-        asked.answer(
-            sorted(
-                name
-                for name, queue in self._queues.by_name.items()
-                if not queue.hidden and visible(name)
-            )
-        )
-
-    def wait_for(self, asked: Asked, request: control.WaitFor) -> None:
-        steps = self._directory.steps(request.queue)
-        self._directory.check_visible(asked.peer.app, steps)
-        name = self._directory.local_name(steps)
+    def _wait_for(self, app: App, call: Call, request: control.WaitFor) -> None:
+        steps = self._rules.steps(request.queue)
+        self._resolver.check_visible(app, steps)
+        name = self._resolver.local_name(steps)
 
         def answer() -> None:
             timer.cancel()
             self._awaited[name].remove(answer)
             if not self._awaited[name]:
                 del self._awaited[name]
-            asked.answer(name in self._queues.by_name)
+            call.answer(name in self._queues.by_name)
 
         if name in self._queues.by_name:
-            asked.answer(True)
+            call.answer(True)
             return
         timer = self._loop.call_later(min(request.timeout, 60), answer)
         self._awaited.setdefault(name, set()).add(answer)
 
     def aliases_changed(self) -> None:
-        """Those who wait for a name ask again."""
+        """Answer every `wait_for`, so that the apps ask again under the new aliases."""
         for name in list(self._awaited):
             self._answer_waiting(name)
 
@@ -157,25 +163,25 @@ class Management:
         for answer in list(self._awaited.get(name, ())):
             answer()
 
-    def retry(self, asked: Asked, request: control.Retry) -> None:
-        app, directory = asked.peer.app, self._directory
-        directory.source(app, names.DEAD_QUEUE)
+    def _retry(self, app: App, call: Call, request: control.Retry) -> None:
+        resolver = self._resolver
+        resolver.source(app, names.DEAD_QUEUE)
         letter = ffi.new("struct ipcrt_message *")
         found = lib.ipcrt_describe_dead(app.core, request.handle, request.serial, letter)
         origin = Origin.decode(origin_bytes(letter.origin)) if found else None
         # Handles are used again, and two senders' serials can be the same.
         if not origin or origin.id_prefix != request.id_prefix:
             raise Conflict("that dead letter is gone, or another app holds it")
-        steps = directory.steps(request.to or origin.to)
-        if directory.system != (system := steps[-1][1]) == origin.sender.partition("@")[2]:
+        steps = self._rules.steps(request.to or origin.to)
+        if self._rules.system != (system := steps[-1][1]) == origin.sender.partition("@")[2]:
             raise Conflict(
                 f"{system!r} lets no other system speak for its app {origin.sender!r}, so the "
                 "dead letter stays; send its body there as a new message"
             )
-        queue = directory.destination(app.who, steps, origin.type or None)
-        interned = intern(directory.addressed(origin, steps, queue))
+        queue = resolver.destination(app.who, steps, origin.type or None)
+        interned = intern(resolver.target(origin, steps, queue).origin)
         moved = lib.ipcrt_retry(request.handle, queue.core, interned)
         lib.ipcrt_origin_release(interned)
         if not moved:
             raise Full(f"{queue.name!r} has no place for it now, so the dead letter stays")
-        self._storage.write([], asked.answer)
+        self._storage.write([], call.answer)

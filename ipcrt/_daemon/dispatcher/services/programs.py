@@ -11,9 +11,8 @@ from contextlib import suppress
 
 import msgspec
 
-from ipcrt._base import signals
+from ipcrt._base import processes, signals
 from ipcrt._base.home import Home
-from ipcrt._client import launch
 from ipcrt._daemon.dispatcher.base.loop import Loop
 
 log = logging.getLogger("ipcrt.triggers")
@@ -41,7 +40,7 @@ class Programs:
         self._watch(channel)
 
     def _start_runner(self) -> socket.socket:
-        command = launch.python_command("ipcrt._daemon.supervisor.trigger_runner", self._home)
+        command = processes.python_command(processes.TRIGGER_RUNNER, self._home)
         channel, theirs = socket.socketpair()
         mask = signals.block()
         try:

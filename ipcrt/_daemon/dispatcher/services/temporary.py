@@ -11,38 +11,54 @@ from collections import defaultdict
 from functools import partial
 
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.apps.app import App
-from ipcrt._daemon.dispatcher.apps.connection import Asked
+from ipcrt._daemon.dispatcher.apps.app import App, Apps
+from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.base import descriptors
+from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.quotas import Quotas, out_of_descriptors
+from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
 from ipcrt._protocol import control
 from ipcrt._protocol.settings import QueueSettings
 
 _HANG_UP_ONLY = 0  # A hang-up is reported whatever is asked for.
 
 
-class Temporary:
-    def __init__(self, loop: Loop, directory: Directory, queues: Queues, quotas: Quotas) -> None:
-        self._loop, self._directory, self._queues, self._quotas = loop, directory, queues, quotas
-        self._joining: dict[int, list[tuple[Queue, Asked]]] = defaultdict(list)
-        loop.on_notice[lib.IPCRT_TASKS_DONE] = lambda notice: self._review_joins(notice.subject)
+class TemporaryQueues:
+    def __init__(
+        self,
+        loop: Loop,
+        rules: Rules,
+        quotas: Quotas,
+        queues: Queues,
+        apps: Apps,
+        handlers: Handlers,
+    ) -> None:
+        self._loop, self._rules, self._quotas, self._queues = loop, rules, quotas, queues
+        self._joining: dict[int, list[tuple[Queue, Call]]] = defaultdict(list)
+        loop.on_event[lib.IPCRT_TASKS_DONE] = lambda event: self._review_joins(event.subject)
+        apps.on_leaving.append(_write_off_tasks)
+        handlers.for_apps(control.DeclareTemporary, self._declare)
+        handlers.for_apps(control.FinishTask, self._finish_task)
+        handlers.for_apps(control.JoinTasks, self._join)
 
-    def declare(self, asked: Asked, request: control.DeclareTemporary) -> None:
-        self._directory.policy.check_admin(asked.peer.who)
+    def _declare(self, app: App, call: Call, request: control.DeclareTemporary) -> None:
+        self._rules.policy.check_admin(app.who)
         self._quotas.check_descriptors(newcomer=True)
-        if not asked.fds:
+        if not call.fds:
             raise out_of_descriptors()
-        if not descriptors.is_pipe(asked.fds[0]):
+        if not descriptors.is_pipe(call.fds[0]):
             raise ValueError("a temporary queue needs the read end of a pipe")
         name = f"temporary-{secrets.token_hex(8)}"
-        queue = self._queues.create(name, "temporary", QueueSettings(size=request.size))
-        pipe = asked.fds.pop(0)
-        self._quotas.descriptors += 1
-        self._loop.watch(pipe, partial(self._delete, queue, pipe, asked.peer.uid), _HANG_UP_ONLY)
-        asked.answer(name)
+        queue = self._queues.create(name, Kind.TEMPORARY, QueueSettings(size=request.size))
+        pipe = call.fds.pop(0)
+        self._quotas.count_descriptors(1)
+        self._loop.watch(
+            pipe, partial(self._delete, queue, pipe, app.connection.uid), _HANG_UP_ONLY
+        )
+        call.answer(name)
 
     def _delete(self, queue: Queue, pipe: int, uid: int) -> None:
         hang_up = select.poll()
@@ -51,39 +67,41 @@ class Temporary:
             return
         self._loop.unwatch(pipe)
         descriptors.in_thread(uid, partial(os.close, pipe))  # A splice can hold the pipe's lock.
-        self._quotas.descriptors -= 1
-        for _, asked in self._joining.pop(queue.number, ()):
-            asked.answer()
+        self._quotas.count_descriptors(-1)
+        for _, call in self._joining.pop(queue.number, ()):
+            call.answer()
         self._queues.delete(queue, 0)
 
-    def _find(self, asked: Asked, name: str) -> Queue:
-        self._directory.policy.check_admin(asked.peer.who)
+    def _find(self, app: App, name: str) -> Queue:
+        self._rules.policy.check_admin(app.who)
         return self._queues.find(name)
 
-    def finish_task(self, asked: Asked, request: control.FinishTask) -> None:
-        queue = self._find(asked, request.queue)
+    def _finish_task(self, app: App, call: Call, request: control.FinishTask) -> None:
+        queue = self._find(app, request.queue)
         lib.ipcrt_drain(ffi.NULL)
-        own = next((feed.core for feed in queue.feeds if feed.app is asked.peer.app), ffi.NULL)
+        own = next(
+            (feed.core for feed in queue.feeds if feed.connection is app.connection), ffi.NULL
+        )
         finished = lib.ipcrt_task_finish(queue.core, own)
         for feed in queue.feeds:
             lib.ipcrt_tasks_inform(feed.core)
-        asked.answer(finished)
+        call.answer(finished)
 
-    def join(self, asked: Asked, request: control.JoinTasks) -> None:
-        queue = self._find(asked, request.queue)
-        self._joining[queue.number].append((queue, asked))
+    def _join(self, app: App, call: Call, request: control.JoinTasks) -> None:
+        queue = self._find(app, request.queue)
+        self._joining[queue.number].append((queue, call))
         self._review_joins(queue.number)
 
     def _review_joins(self, number: int) -> None:
         lib.ipcrt_drain(ffi.NULL)  # A task may be waiting in a lane.
         joining = self._joining.get(number)
         if joining and lib.ipcrt_tasks_join(joining[0][0].core):
-            for _, asked in self._joining.pop(number):
-                asked.answer()
+            for _, call in self._joining.pop(number):
+                call.answer()
 
-    def write_off_tasks(self, app: App) -> None:
-        """The app has died, so nobody should wait for it to finish what it took."""
-        lib.ipcrt_drain(app.core)
-        for feed in app.feeds.values():
-            if feed.queue.kind == "temporary":
-                lib.ipcrt_tasks_write_off(feed.core)
+
+def _write_off_tasks(app: App, orderly: bool) -> None:
+    """Nobody should wait for an app that has died to finish what it took."""
+    for feed in app.feeds.values():
+        if not orderly and feed.queue.kind is Kind.TEMPORARY:
+            lib.ipcrt_tasks_write_off(feed.core)

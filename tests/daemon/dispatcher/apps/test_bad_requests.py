@@ -8,7 +8,7 @@ import pytest
 import ipcrt
 from ipcrt._base.home import Home
 from ipcrt._core import lib
-from ipcrt._protocol import control
+from ipcrt._protocol import control, packets
 from ipcrt._protocol.settings import QueueSettings
 from support import PATIENCE
 from support.traffic import assert_works
@@ -23,7 +23,7 @@ class Raw:
         self.reply()
 
     def ask(self, request):
-        control.send(self.channel, control.encode((1, request)))
+        packets.send(self.channel, packets.encode((1, request)))
 
     def ask_until_refused(self, request, most):
         """How many went before the socket stayed full."""
@@ -35,9 +35,9 @@ class Raw:
 
     def reply(self):
         assert select.select([self.channel], [], [], PATIENCE)[0]
-        packet, fds = control.receive(self.channel, memoryview(bytearray(control.MAX_REPLY)))
-        reply = control.decode_reply(packet, fds)
-        control.close_all(fds)
+        packet, fds = packets.receive(self.channel, memoryview(bytearray(packets.MAX_REPLY)))
+        reply = packets.decode_reply(packet, fds)
+        packets.close_all(fds)
         return reply
 
 

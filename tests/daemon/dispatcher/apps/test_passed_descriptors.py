@@ -9,7 +9,7 @@ import pytest
 
 from ipcrt._base.home import Home
 from ipcrt._core import lib
-from ipcrt._protocol import control
+from ipcrt._protocol import control, packets
 from ipcrt._protocol.settings import QueueSettings
 from support import PATIENCE, wait_until
 from support.children import freeze
@@ -52,14 +52,14 @@ def wrapped(passed):
 
 def ask(channel, request=None):
     if request:
-        channel.send(control.encode((1, request)))
-    buffer = memoryview(bytearray(control.MAX_REPLY))
-    packet, fds = wait_until(lambda: control.receive(channel, buffer), "an answer")
-    return control.decode_reply(packet, fds), fds
+        channel.send(packets.encode((1, request)))
+    buffer = memoryview(bytearray(packets.MAX_REPLY))
+    packet, fds = wait_until(lambda: packets.receive(channel, buffer), "an answer")
+    return packets.decode_reply(packet, fds), fds
 
 
 def packet(request):
-    return control.encode((2, request))
+    return packets.encode((2, request))
 
 
 def after_noise(channel, _, passed):
@@ -99,7 +99,7 @@ def test_a_socket_whose_close_blocks_holds_up_nobody_however_it_comes(system, si
         print(way)
         with Home(system.home).connect() as channel:
             *others, bell = ask(channel, control.Hello(lib.IPCRT_PROTOCOL, way, QueueSettings()))[1]
-            control.close_all(others)
+            packets.close_all(others)
             with socket.socket(fileno=bell) as bell:
                 freeze(dispatcher.pid)
                 send(channel, bell, wrapped(lingering(sink)))
@@ -113,7 +113,7 @@ def test_a_socket_whose_close_blocks_holds_up_nobody_however_it_comes(system, si
 
 def test_an_app_goes_on_after_passing_what_was_not_wanted(shared, sink):
     with Home(shared.home).connect() as channel:
-        control.close_all(ask(channel, control.Hello(lib.IPCRT_PROTOCOL, "a", QueueSettings()))[1])
+        packets.close_all(ask(channel, control.Hello(lib.IPCRT_PROTOCOL, "a", QueueSettings()))[1])
         freeze(shared.dispatcher.pid)
         pass_on(channel, packet(control.ListQueues()), lingering(sink))
         pass_on(channel, packet(control.ListQueues()), socket.socket(), padding=100)

@@ -9,7 +9,7 @@ from ipcrt import _config as config
 from ipcrt._client.extended import blocking
 from ipcrt._config.policy import Who
 from ipcrt._daemon.common.unauthenticated import MAX_UNAUTHENTICATED
-from ipcrt._daemon.dispatcher.routing.resolver import Directory
+from ipcrt._daemon.dispatcher.apps.lifecycle import Lifecycle
 from ipcrt._daemon.gateways.stomp import listener, logins
 from support import wait_until
 from support.stomp import EVERYTHING, PASSWORD, write_certificate
@@ -99,7 +99,7 @@ def test_the_dispatcher_accepts_only_a_configured_login_and_only_from_its_owner(
     with pytest.raises(ipcrt.Denied, match="no login 'bob'"):
         blocking.connect(None, gateway.system.home, 0, login="bob")
     with pytest.raises(ipcrt.Denied, match="only the user who runs"):
-        Directory.check_connect(object.__new__(Directory), Who("a", 54_321, login="ann"), True)
+        Lifecycle.check_connect(object.__new__(Lifecycle), Who("a", 54_321, login="ann"))
 
 
 def test_heartbeats_go_both_ways(gateway, app, jobs):

@@ -1,4 +1,8 @@
-"""One control socket, and what the kernel says about the process at its other end."""
+"""One control socket, and what the kernel says about the process at its other end.
+
+Nothing here waits for that process. Its requests are left unread while answers to it are piling up
+or being copied, and while descriptors that it sent are being closed.
+"""
 
 import errno
 import logging
@@ -19,60 +23,73 @@ from ipcrt._config.policy import Who
 from ipcrt._daemon.dispatcher.base import descriptors
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.quotas import refusal_for
-from ipcrt._protocol import control
-from ipcrt.errors import Full
+from ipcrt._protocol import control, packets
+from ipcrt.errors import Denied, Error, Full
 
 log = logging.getLogger("ipcrt.dispatcher")
 
 _SO_PEERGROUPS, _SO_PEERPIDFD = 59, 77
 _MAX_OPEN = 20_000  # requests without an answer, and likewise replies and notices not yet sent
 _MAX_COPIES = 4
+_HELLO_SECONDS = 30.0
 _REQUESTS_A_TURN = 16
-_LONGEST_PAUSE = 0.25
+_MAX_PAUSE = 0.25
 _requests: Any = Union[tuple(control.Request.__subclasses__())]  # noqa: UP007
 _decode = msgspec.msgpack.Decoder(tuple[control.Serial, _requests]).decode
-_buffer = memoryview(bytearray(control.MAX_REQUEST))
+_buffer = memoryview(bytearray(packets.MAX_REQUEST))
 
 
-class Asked:
-    """A request that is owed one answer."""
+class Call:
+    """A request that is owed one answer. A handler takes out of `fds` those that it keeps."""
 
-    def __init__(self, peer: "Peer", number: int, fds: list[int]) -> None:
-        self.peer, self._number, self.fds = peer, number, fds
-        peer.open_requests += 1
+    def __init__(self, connection: "Connection", number: int, fds: list[int]) -> None:
+        self.connection, self._number, self.fds = connection, number, fds
 
     def answer(self, result: Any = None, fds: Iterable[int] = ()) -> None:
         """`result` may be an exception. Takes over `fds`."""
-        self.peer.open_requests -= 1
-        self.peer.send(self._number, result, list(fds))
+        self.connection.answer(self._number, result, list(fds))
+
+    def serve(self, action: Callable[[], None]) -> None:
+        """Do the action, and answer with any error that it raises."""
+        try:
+            action()
+        except (Error, ValueError) as error:
+            if isinstance(error, Denied | Full):
+                log.warning("refused pid %d: %s", self.connection.pid, error)
+            self.answer(error if isinstance(error, Error) else ValueError(str(error)))
+        except OSError as error:
+            log.error("cannot serve %s: %s", self.connection, error)
+            self.answer(refusal_for(error))
+        except Exception as error:  # A restart would cost every app its non-persistent messages.
+            log.exception("failed to serve %s", self.connection)
+            self.answer(Error(f"the dispatcher failed at this request ({error!r}); see its log"))
 
 
-class Peer:
-    """Its requests are left unread while replies to it are piling up or being copied, and while
-    descriptors that it sent are being closed.
-    """
-
+class Connection:
     def __init__(
-        self,
-        loop: Loop,
-        channel: socket.socket,
-        on_request: Callable[[Asked, Any], None],
-        on_end: Callable[["Peer", bool], None],
+        self, loop: Loop, channel: socket.socket, on_request: Callable[[Call, Any], None]
     ) -> None:
-        self._loop, self._channel = loop, channel
-        self._on_request, self._on_end = on_request, on_end
+        self._loop, self._channel, self._on_request = loop, channel, on_request
         self.pid, self.uid, gid = kernel.credentials(channel)
         self.who = Who("", self.uid, frozenset([gid, *_groups(channel)]))
-        self.app: Any = None
         self.closed = False
-        self.on_sent: Callable[[], None] = lambda: None
+        self.on_sent: list[Callable[[], None]] = []
+        self.on_end: list[Callable[[bool], None]] = []  # given whether the end is orderly
         self._outbox: deque[tuple[bytes, list[int]]] = deque()
-        self.open_requests = self._copies = self._events = 0
+        self._open_calls = self._copies = self._events = 0
         self._paused = False  # for a shortage in the kernel
         self._pause = 0.0
         self._discarding = False
         self._pidfd: int | None = None
         self._watch()
+        self._hello_timer = loop.call_later(_HELLO_SECONDS, lambda: self.end(orderly=True))
+
+    def keep_open(self) -> None:
+        """Without this call the connection is ended after `_HELLO_SECONDS`."""
+        self._hello_timer.cancel()
+
+    def identify(self, who: Who) -> None:
+        self.who = who
 
     def __str__(self) -> str:
         process = f"pid {self.pid}, user {user_name(self.uid)}"
@@ -96,7 +113,7 @@ class Peer:
             self.end(orderly=False)
 
     def count_copy(self, change: int) -> None:
-        """A worker has started (1) or finished (-1) copying payloads for it."""
+        """A worker has started (1) or finished (-1) copying payloads for this connection."""
         self._copies += change
         self._watch()
 
@@ -130,19 +147,19 @@ class Peer:
                 self.end(orderly=False)
                 return
             self._discarding = bool(fds) or not is_whole
-            self._hear(packet, fds if is_whole else [])
+            self._handle(packet, fds if is_whole else [])
             if self._discarding:
                 self._discard(fds, is_whole)
 
     def _discard(self, fds: list[int], is_whole: bool) -> None:
-        """The descriptors that the request's handler has not kept."""
+        """Close the descriptors that the request's handler has not kept."""
 
         def discard() -> None:
             descriptors.close_passed(fds)
             if not is_whole:
                 try:
                     descriptors.skip_packet(self._channel)
-                except OSError:  # Or the request would be heard twice.
+                except OSError:  # Or the request would be handled twice.
                     self._loop.call_soon(lambda: self.end(orderly=False))
             self._loop.call_soon(self._discarded)
 
@@ -158,20 +175,25 @@ class Peer:
             descriptors.hang_up(self.uid, self._channel)
         self._watch()
 
-    def _hear(self, packet: bytes, fds: list[int]) -> None:
+    def _handle(self, packet: bytes, fds: list[int]) -> None:
         try:
             number, request = _decode(packet)
         except (msgspec.MsgspecError, ValueError, RecursionError):
             self.expel("a malformed request")
         else:
-            if self.open_requests < _MAX_OPEN or isinstance(request, control.Goodbye):
-                self._on_request(Asked(self, number, fds), request)
+            if self._open_calls < _MAX_OPEN or isinstance(request, control.Goodbye):
+                self._open_calls += 1
+                self._on_request(Call(self, number, fds), request)
             else:
-                self.send(number, Full(f"an app has at most {_MAX_OPEN:,} calls open at once"), [])
+                self._send(number, Full(f"an app has at most {_MAX_OPEN:,} calls open at once"), [])
 
-    def send(self, number: int, result: Any, fds: list[int]) -> None:
+    def answer(self, number: int, result: Any, fds: list[int]) -> None:
+        self._open_calls -= 1
+        self._send(number, result, fds)
+
+    def _send(self, number: int, result: Any, fds: list[int]) -> None:
         if self.closed:
-            control.close_all(fds)
+            packets.close_all(fds)
             return
         self._outbox.append((self._encode(number, result, fds), fds))
         if len(self._outbox) == 1:
@@ -185,27 +207,27 @@ class Peer:
         if isinstance(result, Exception):  # A path in its text need not be UTF-8.
             result = type(result)(str(result).encode(errors="backslashreplace").decode())
         try:
-            return control.encode_reply(number, result, fds)
+            return packets.encode_reply(number, result, fds)
         except OSError as error:  # A long one needs a descriptor and memory.
             if not number:
-                self._give_up(error)
-            return control.encode_reply(number, refusal_for(error), fds)
+                self._hang_up_after(error)
+            return packets.encode_reply(number, refusal_for(error), fds)
 
-    def _give_up(self, error: OSError) -> None:
-        """The app takes this for a restart, and connects again."""
+    def _hang_up_after(self, error: OSError) -> None:
+        """Hang up. The app takes that for a restart, and connects again."""
         log.error("cannot answer %s: %s", self, error)
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
 
     def notify(self, notice: control.Notice) -> None:
-        self.send(0, notice, [])
+        self._send(0, notice, [])
 
     def _flush(self) -> None:
         while self._outbox:
             packet, fds = self._outbox[0]
             try:
-                control.send(self._channel, packet, fds)
-            except control.Shortage as shortage:
+                packets.send(self._channel, packet, fds)
+            except packets.Shortage as shortage:
                 if not self._has_hung_up():  # The kernel reports a shortage ahead of that.
                     self._wait_out(shortage)
                     break
@@ -213,18 +235,19 @@ class Peer:
                 break
             except OSError as error:
                 if not isinstance(error, ConnectionError):
-                    self._give_up(error)
+                    self._hang_up_after(error)
             self._pause = 0.0
             self._outbox.popleft()
-            control.close_all(fds)
-            self.on_sent()
+            packets.close_all(fds)
+            for listener in self.on_sent:
+                listener()
         self._watch()
 
     def _has_hung_up(self) -> bool:
         return _is_ready(self._channel.fileno(), select.POLLHUP)
 
     def _wait_out(self, shortage: OSError) -> None:
-        """The app is not to blame: others may be sitting on the descriptors sent to them."""
+        """The cause may be other apps, which have not read the descriptors sent to them."""
 
         def resume() -> None:
             self._paused = False
@@ -232,24 +255,26 @@ class Peer:
 
         if self._paused:
             return
-        if self._pause < _LONGEST_PAUSE <= self._pause * 2:
+        if self._pause < _MAX_PAUSE <= self._pause * 2:
             log.warning("the answer to %s waits for the kernel: %s", self, shortage.strerror)
-        self._pause = min(self._pause * 2, _LONGEST_PAUSE) or control.RETRY_SECONDS
+        self._pause = min(self._pause * 2, _MAX_PAUSE) or packets.RETRY_SECONDS
         self._paused = True
         self._loop.call_later(self._pause, resume)
 
-    def expel(self, offence: str) -> None:
+    def expel(self, protocol_error: str) -> None:
         if not self.closed:
-            log.warning("disconnected %s, which sent %s", self, offence)
+            log.warning("disconnected %s, which sent %s", self, protocol_error)
             self.end(orderly=False)
 
     def end(self, orderly: bool) -> None:
         if self.closed:
             return
         self.closed = True
-        self._on_end(self, orderly)
+        self._hello_timer.cancel()
+        while self.on_end:
+            self.on_end.pop(0)(orderly)
         for _, fds in self._outbox:
-            control.close_all(fds)
+            packets.close_all(fds)
         self._outbox.clear()
         self._loop.unwatch(self._channel.fileno())
         if self._discarding:  # Another thread may be reading the socket, so it is closed later.

@@ -51,19 +51,16 @@ def become(home: Home) -> None:
 
 
 def _first_of_another_user(home: Home) -> os.stat_result | None:
-    """Of the home (or the folder in which it will be made), its data, and the links to it."""
+    """The first that root does not own of: the home (or its parent), its data, links to it."""
     way = _existing_ancestry(home.path)
     folder = next(path for path in way if path.exists())
     candidates = [folder.resolve(), Path(home.data_path), *filter(Path.is_symlink, way)]
-    return next((found for found in _statuses(candidates) if found.st_uid != 0), None)
+    statuses = (path.lstat() for path in candidates if os.path.lexists(path))
+    return next((found for found in statuses if found.st_uid != 0), None)
 
 
 def _existing_ancestry(path: str) -> list[Path]:
     return list(filter(os.path.lexists, (Path(path), *Path(path).parents)))
-
-
-def _statuses(paths: list[Path]) -> Iterator[os.stat_result]:
-    return (path.lstat() for path in paths if os.path.lexists(path))
 
 
 @contextmanager

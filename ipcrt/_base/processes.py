@@ -38,6 +38,17 @@ def environment() -> dict[str, str]:
     return variables
 
 
+def fill_closed_streams() -> None:
+    """Otherwise a socket or a lock would take the free descriptor, and output would go into it."""
+    # Input and output are opened the wrong way round, so that using them fails.
+    streams = ("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_RDWR, "w")
+    for name, access, mode in streams:
+        if getattr(sys, name) is None:
+            descriptor = os.open(os.devnull, access)
+            os.set_inheritable(descriptor, True)
+            setattr(sys, name, os.fdopen(descriptor, mode))
+
+
 def failure_report(code: int, reason: str) -> bytes:
     return f"{code} {reason}".encode(errors="replace")
 

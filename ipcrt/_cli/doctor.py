@@ -115,9 +115,8 @@ def _broker(home: Home, name: str, settings: Broker) -> Iterator[Finding]:
     level: Level = "problem" if all(failures.values()) else "warning"
     remedy = "check that it runs, and the URL, the login and the certificate"
     for node, failure in failures.items():
-        yield _finding(
-            f"broker {name}", f"{node}: {failure or 'logged in'}", failure, level, remedy
-        )
+        found = f"{node}: {failure or 'logged in'}"
+        yield _finding(f"broker {name}", found, failure, level, remedy)
 
 
 def _configuration(home: Home, settings: config.Config) -> Finding:

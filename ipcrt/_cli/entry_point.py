@@ -5,13 +5,13 @@ import os
 import signal
 import sys
 
-from ipcrt._base import exit_codes, owner
+from ipcrt._base import exit_codes, owner, processes
 from ipcrt._cli import output, status
 from ipcrt.errors import Error
 
 
 def main() -> None:
-    _fill_closed_streams()
+    processes.fill_closed_streams()
     # Unwinding closes the app in order, so that its acks count and its messages go back unharmed.
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     try:
@@ -23,17 +23,6 @@ def main() -> None:
             error.add_note(f"run by root, this acts as the home's owner, user {os.geteuid()}")
         output.note("; ".join([str(error), *getattr(error, "__notes__", [])]))
         sys.exit(exit_codes.USAGE if isinstance(error, ValueError) else exit_codes.code_for(error))
-
-
-def _fill_closed_streams() -> None:
-    """Else a socket would take the free descriptor, and `recv` would write bodies into it."""
-    # Input and output are opened the wrong way round, so that using them fails.
-    streams = ("stdin", os.O_WRONLY, "r"), ("stdout", os.O_RDONLY, "w"), ("stderr", os.O_RDWR, "w")
-    for name, access, mode in streams:
-        if getattr(sys, name) is None:
-            descriptor = os.open(os.devnull, access)
-            os.set_inheritable(descriptor, True)
-            setattr(sys, name, os.fdopen(descriptor, mode))
 
 
 def _run(arguments: list[str]) -> None:

@@ -35,10 +35,19 @@ def ask(home: Home, request: control.Request, kind: Any = None) -> Any:
 
 def exchange(home: Home, channel: socket.socket, request: control.Request, kind: Any) -> Any:
     """As `ask`, on a connection that stays open."""
+    deadline = time.monotonic() + _TIMEOUT_SECONDS
+    while not packets.send_first(channel, packets.encode((1, request))):
+        if time.monotonic() >= deadline:
+            break
+        time.sleep(packets.RETRY_SECONDS)
+    kernel.is_readable(channel.fileno(), max(deadline - time.monotonic(), 0))
     try:
-        return _exchange(channel, request, kind)
+        received = packets.receive(channel, memoryview(bytearray(packets.MAX_REPLY)))
     except EOFError:
         raise no_runtime(home) from None
+    if received is None:
+        raise Timeout(f"the dispatcher did not answer within {_TIMEOUT_SECONDS} s; is it stopped?")
+    return packets.result_of(packets.decode_reply(*received), kind)
 
 
 def reload(home: Home) -> None:
@@ -52,20 +61,7 @@ def stop(home: Home) -> None:
         with suppress(OSError):
             supervisor = kernel.pidfd(kernel.credentials(channel)[0])
             closing.callback(os.close, supervisor)
-        with suppress(EOFError):
-            _exchange(channel, control.Stop(), None)
+        with suppress(NoRuntime):  # The answer is that the connection closes.
+            exchange(home, channel, control.Stop(), None)
         if supervisor is not None and not kernel.is_readable(supervisor, 2 * _TIMEOUT_SECONDS):
             raise Timeout("the dispatcher has gone, but not its supervisor; is that stopped?")
-
-
-def _exchange(channel: socket.socket, request: control.Request, kind: Any) -> Any:
-    deadline = time.monotonic() + _TIMEOUT_SECONDS
-    while not packets.send_first(channel, packets.encode((1, request))):
-        if time.monotonic() >= deadline:
-            break
-        time.sleep(packets.RETRY_SECONDS)
-    kernel.is_readable(channel.fileno(), max(deadline - time.monotonic(), 0))
-    received = packets.receive(channel, memoryview(bytearray(packets.MAX_REPLY)))
-    if received is None:
-        raise Timeout(f"the dispatcher did not answer within {_TIMEOUT_SECONDS} s; is it stopped?")
-    return packets.result_of(packets.decode_reply(*received), kind)

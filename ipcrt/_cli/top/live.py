@@ -66,13 +66,11 @@ def run(monitor: Monitor, first: Reading, interval: float) -> None:
             ready, _, _ = select.select([keyboard, woken], [], [], _LATE_SECONDS)
             if woken in ready:
                 os.read(woken, 4096)
-            if keyboard in ready and not _handle_keys(
-                os.read(keyboard, 4096), view, console.height
-            ):
+            if keyboard in ready and not _on_keys(os.read(keyboard, 4096), view, console.height):
                 return
 
 
-def _handle_keys(typed: bytes, view: View, height: int) -> bool:
+def _on_keys(typed: bytes, view: View, height: int) -> bool:
     """Returns whether to go on."""
     for key in _KEY.findall(typed):
         if key in _QUIT:

@@ -121,9 +121,7 @@ def _cell(column: Column, row: Row) -> Text:
 def _share(room: int, wanted: dict[str, int]) -> dict[str, int]:
     """Equal shares of the lines, with what a short table leaves going to the others."""
     given = dict.fromkeys(wanted, 0)
-    for left, name in zip(
-        range(len(wanted), 0, -1), sorted(wanted, key=wanted.__getitem__), strict=True
-    ):
-        given[name] = min(wanted[name], max(room, 0) // left)
+    for done, name in enumerate(sorted(wanted, key=wanted.__getitem__)):
+        given[name] = min(wanted[name], max(room, 0) // (len(wanted) - done))
         room -= given[name]
     return given

@@ -104,12 +104,7 @@ def _plain(value: Any, column: Column) -> object:
 
 
 def say_json(reading: Reading) -> None:
-    output.say_json(
-        {
-            "system": reading.counters.system,
-            "started": reading.counters.started,
-            "blocked_sends": reading.blocked_sends,
-            "dead_letters": reading.dead_letters,
-        }
-        | {name: [row.values for row in rows] for name, rows in reading.tables.items()}
-    )
+    system = {"system": reading.counters.system, "started": reading.counters.started}
+    counts = {"blocked_sends": reading.blocked_sends, "dead_letters": reading.dead_letters}
+    tables = {name: [row.values for row in rows] for name, rows in reading.tables.items()}
+    output.say_json(system | counts | tables)

@@ -27,7 +27,7 @@ class Supervised:
         arguments = parser.parse_args()
         kernel.raise_descriptor_limit()
         self.name, self.home = name, Home(arguments.home)
-        self._ready_fd: int | None = arguments.ready_fd
+        self._ready_fd: int = arguments.ready_fd
         logs.setup(name, config.LogSettings())
 
     def run(self, serve: Callable[["Supervised"], Coroutine[None, None, None]]) -> None:
@@ -45,10 +45,8 @@ class Supervised:
             signals.block()  # Python's exit restores the default actions.
 
     def report_ready(self) -> None:
-        if self._ready_fd is not None:
-            os.write(self._ready_fd, processes.READY)
-            os.close(self._ready_fd)
-            self._ready_fd = None
+        os.write(self._ready_fd, processes.READY)
+        os.close(self._ready_fd)
 
     def configuration(self) -> config.Config:
         """The configuration in force, which the log follows from now on."""

@@ -9,7 +9,7 @@ import time
 from contextlib import suppress
 
 from ipcrt import _config as config
-from ipcrt._base import exit_codes, kernel, signals
+from ipcrt._base import exit_codes, kernel, processes, signals
 from ipcrt._base.home import Home
 from ipcrt._daemon.common import logs
 from ipcrt._daemon.supervisor.loop import Supervisor
@@ -80,7 +80,7 @@ def main() -> int:
         if os.fork():
             os._exit(0)
         os.chdir("/")
-    _open_closed_streams()
+    processes.fill_closed_streams()
     logs.setup("supervisor", config.LogSettings())
     notifier = Notifier(home, options.ready_fd)
     try:
@@ -93,13 +93,6 @@ def main() -> int:
     if options.temporary and kernel.is_readable(options.parent_fd):
         shutil.rmtree(home.path, ignore_errors=True)
     return 0 if in_order else exit_codes.FAILURE
-
-
-def _open_closed_streams() -> None:
-    """Otherwise the lock or the socket would take a free number, and the log be written to it."""
-    while (fd := os.open(os.devnull, os.O_RDWR)) <= 2:
-        os.set_inheritable(fd, True)
-    os.close(fd)
 
 
 if __name__ == "__main__":

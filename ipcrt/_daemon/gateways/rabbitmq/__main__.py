@@ -1,7 +1,6 @@
 """The RabbitMQ gateway's process, which the supervisor runs while a queue has a `broker`."""
 
 import asyncio
-from collections.abc import Collection
 
 from ipcrt._config.brokers import Broker
 from ipcrt._daemon.common.supervised import Supervised
@@ -14,9 +13,6 @@ from ipcrt._daemon.gateways.rabbitmq.worker import run_worker
 async def serve(process: Supervised) -> None:
     running: dict[str, tuple[tuple[str, Broker], asyncio.Task[None]]] = {}
 
-    async def stop(queues: Collection[str]) -> None:
-        await end([running.pop(queue)[1] for queue in queues])
-
     async with asyncio.TaskGroup() as group:
         async for in_force in process.configurations():
             wanted = {
@@ -24,11 +20,12 @@ async def serve(process: Supervised) -> None:
                 for queue, settings in in_force.queue.items()
                 if settings.broker
             }
-            await stop([queue for queue in running if running[queue][0] != wanted.get(queue)])
+            changed = [queue for queue in running if running[queue][0] != wanted.get(queue)]
+            await end([running.pop(queue)[1] for queue in changed])
             for queue in wanted.keys() - running.keys():
                 cluster = Cluster(process.home, *wanted[queue])
                 running[queue] = wanted[queue], group.create_task(run_worker(cluster, queue))
-        await stop(list(running))
+        await end([task for _, task in running.values()])
     await end_all_others()
 
 

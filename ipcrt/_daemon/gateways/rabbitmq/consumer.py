@@ -35,15 +35,10 @@ class Consumer:
     """For the life of one channel, whose end gives back all that was not acknowledged."""
 
     def __init__(
-        self,
-        port: BrokerPort,
-        detached: DetachedJobs,
-        channel: aiormq.Channel,
-        queue: str,
-        broker: str,
+        self, port: BrokerPort, jobs: DetachedJobs, channel: aiormq.Channel, queue: str, broker: str
     ) -> None:
         self._port, self._channel, self._queue, self._broker = port, channel, queue, broker
-        self._detached, self._acks = detached, Acks(channel)
+        self._detached, self._acks = jobs, Acks(channel)
         self._fetched: asyncio.Queue[DeliveredMessage] = asyncio.Queue()
         self._arrival = asyncio.Event()
         self._cancelled_by_broker = asyncio.Event()
@@ -56,12 +51,7 @@ class Consumer:
     async def run(self) -> None:
         self._channel.on_consumer_cancel_callbacks.add(lambda _: self._cancelled_by_broker.set())
         try:
-            await race(
-                self._manage_subscription(),
-                self._deliver_fetched(),
-                self._acks.run(),
-                self._watch_for_cancel(),
-            )
+            await race(self._regulate(), self._deliver(), self._acks.run(), self._await_cancel())
         finally:
             if self._wait_for_reader:
                 self._wait_for_reader.cancel()
@@ -79,7 +69,7 @@ class Consumer:
                 await self._channel.basic_qos()
                 await asyncio.sleep(LINGER_SECONDS)
 
-    async def _watch_for_cancel(self) -> None:
+    async def _await_cancel(self) -> None:
         """`basic.cancel` does not say which deliveries were taken back, so the channel ends."""
         await self._cancelled_by_broker.wait()
         raise BrokerError(
@@ -93,7 +83,7 @@ class Consumer:
         self._fetched.put_nowait(delivery)
         self._arrival.set()
 
-    async def _deliver_fetched(self) -> None:
+    async def _deliver(self) -> None:
         while True:
             delivery = await self._fetched.get()
             assert delivery.delivery_tag
@@ -132,7 +122,7 @@ class Consumer:
         for tag in skipped:
             self._acks.settle(tag, False)
 
-    async def _manage_subscription(self) -> None:
+    async def _regulate(self) -> None:
         await self._fetch_detached()
         while True:
             while not await self._reader_waits(2 * REVIEW_SECONDS if self._acks else None):

@@ -81,9 +81,8 @@ class Publisher:
     async def _advance(self, channel: aiormq.Channel) -> bool:
         """Fill the window, and await its oldest part. Returns whether the broker had room."""
         in_flight, batch = self._in_flight, self._next_batch(self._width)
-        in_flight += (
-            asyncio.create_task(self._attempt(channel, m)) for m in batch[len(in_flight) :]
-        )
+        for message in batch[len(in_flight) :]:
+            in_flight.append(asyncio.create_task(self._attempt(channel, message)))
         size = sum(message.view.nbytes for message in batch)
         timeout, oldest = CONFIRM_SECONDS + size / SLOWEST_BYTES_PER_SECOND, in_flight[:STEP]
         await self._wait(channel, oldest, timeout)

@@ -8,7 +8,7 @@ import asyncio
 from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
-from typing import Any, Self
+from typing import Any
 
 from ipcrt._base import names
 from ipcrt._client.extended import messages
@@ -57,26 +57,20 @@ Deliver = Callable[[Subscription, Message, translation.Content], None]
 
 
 class QueueReader:
-    """`queue` is None for the one that has the app's name, which may be a standing queue."""
+    """A `queue` of None is the one with the app's name, which too may be a `standing` one."""
 
     def __init__(
-        self,
-        app: Client,
-        isolation: Isolation,
-        deliver: Deliver,
-        queue: str | None,
-        is_standing: bool,
+        self, app: Client, isolation: Isolation, deliver: Deliver, queue: str | None, standing: bool
     ) -> None:
         self._app, self._isolation, self._deliver = app, isolation, deliver
-        self._queue, self._is_standing = queue, is_standing
+        self._queue, self._is_standing = queue, standing
         self._subscriptions: list[Subscription] = []
         self.changed = asyncio.Event()  # set when there may be more room
         self._taken: deque[Message] = deque()
         self._unclaimed: list[Message] = []  # sent to the app's name before it subscribed to that
 
-    def start(self, stream: Stream, spawn: Spawn) -> Self:
+    def start(self, stream: Stream, spawn: Spawn) -> None:
         self._task = spawn(self._run(stream))
-        return self
 
     def add(self, subscription: Subscription) -> None:
         self._subscriptions.append(subscription)

@@ -59,7 +59,8 @@ class Subscriptions:
 
     def _read(self, queue: str | None, is_standing: bool) -> QueueReader:
         reader = QueueReader(self._app, self.isolation, self._deliver, queue, is_standing)
-        return reader.start(self._stream, self._spawn)
+        reader.start(self._stream, self._spawn)
+        return reader
 
     async def _is_own_queue(self, address: str) -> bool:
         own = self._app.name, f"{self._app.name}@{self._app.system}"

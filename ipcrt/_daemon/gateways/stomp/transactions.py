@@ -60,13 +60,15 @@ class Transactions:
 
     async def commit(self, frame: Frame) -> None:
         self._app.send_waits.set()
-        async with self._named_in(frame).work:  # If this fails, `abort_all` must find it.
+        async with (transaction := self._named_in(frame)).work:
             pass
         self._app.send_waits.clear()
-        nack_all(self._end(frame).nacked)
+        del self._open[frame.headers["transaction"]]  # After a failure, `abort_all` must find it.
+        nack_all(transaction.nacked)
 
     def abort(self, frame: Frame) -> None:
-        self._roll_back(self._end(frame))
+        self._roll_back(self._named_in(frame))
+        del self._open[frame.headers["transaction"]]
 
     def abort_all(self) -> None:
         while self._open:
@@ -80,10 +82,6 @@ class Transactions:
         if not (transaction := self._open.get(name := frame.identifier("transaction"))):
             raise ProtocolError(f"there is no open transaction {name!r}")
         return transaction
-
-    def _end(self, frame: Frame) -> _Open:
-        self._named_in(frame)
-        return self._open.pop(frame.headers["transaction"])
 
     def _charge(self, transaction: _Open, steps: int, size: int) -> None:
         transaction.steps += steps

@@ -152,7 +152,7 @@ def test_children_that_will_not_stop_are_waited_for_together(children):
             import os, signal, sys
             os.write(int(sys.argv[2]), b"\\n")
             signal.sigwait([signal.SIGTERM])
-            print("asked", flush=True)
+            os.write(1, b"asked\\n")
             signal.pause()'''
         all = [Child("gateway", [sys.executable, "-c", deaf], essential=True) for _ in range(3)]
         supervisor = loop.Supervisor(all)

@@ -80,6 +80,3 @@ def credentials(channel: socket.socket) -> tuple[int, int, int]:
 def raise_descriptor_limit() -> None:
     hard_limit = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (hard_limit, hard_limit))
-
-
-allow_most_descriptors = raise_descriptor_limit

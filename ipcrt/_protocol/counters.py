@@ -83,7 +83,7 @@ class Counters(Struct):
     apps: list[AppCounters]
     queues: list[QueueCounters]
     links: list[control.LinkStatus]
-    late_replies: int = 0  # whose askers had gone
+    late_replies: int = 0  # whose requesters had gone
 
 
 def segment_name(home: Home) -> str:
@@ -96,7 +96,7 @@ def read(home: Home) -> Counters:
 
 
 def ask(home: Home) -> Counters:
-    """From the dispatcher, which first catches up with what has been sent."""
+    """The counters from the dispatcher, which first catches up with what has been sent."""
     counters = _parse(admin.ask(home, control.ReadCounters(), bytes))
     assert counters
     return counters
@@ -178,7 +178,7 @@ def _parse(data: bytes) -> Counters | None:
 
 
 def _links(state: bytes, queues: list[QueueCounters]) -> list[control.LinkStatus]:
-    """With the counts of this moment, from their transmission queues."""
+    """The links, with the present counts from their transmission queues."""
     links = msgspec.json.decode(state or b"[]", type=list[control.LinkStatus])
     by_name = {queue.name: queue for queue in queues}
     for link in links:

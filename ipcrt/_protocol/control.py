@@ -35,7 +35,7 @@ Serial = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Request(Struct, tag=True, tag_field="kind", array_like=True):
-    """The comment after each kind gives its result, if that is not None."""
+    """The comment on each kind gives its result."""
 
 
 class Hello(Request):  # Welcome, with the lanes, the life word and the bell
@@ -74,7 +74,7 @@ class Fetch(Request):  # Fetched, with a memfd; None if the offer is gone
     serial: Number
 
 
-class Place(Struct, array_like=True):  # in a queue, where a browse goes on from
+class Place(Struct, array_like=True):
     priority: Annotated[int, Meta(ge=0, le=9)] = 9
     order: Serial = 0
     handle: Handle = 0
@@ -150,8 +150,8 @@ class Watch(Request):
     pattern: str
 
 
-class AwaitReader(Request):  # None, once a consumer waits at the empty queue
-    """From a broker port, as is `Untaken`."""
+class AwaitReader(Request):
+    pass
 
 
 class Untaken(Request):  # how many fetched messages no consumer holds
@@ -172,7 +172,7 @@ class ReadCounters(Request):  # the bytes of the counters segment
 
 class LinkReport(Request):
     link: str
-    error: str  # the bridge manager's latest
+    error: str
 
 
 class Ping(Request):  # Pong
@@ -264,7 +264,7 @@ class QueueInfo(Struct, frozen=True):
 
 
 class Notice(Struct, tag=True, tag_field="kind", array_like=True):
-    """What the dispatcher sends without a request."""
+    """Something that the dispatcher says unasked."""
 
 
 class ArenaRetired(Notice):

@@ -1,7 +1,8 @@
 /* The client core as one translation unit. */
-#include "client/arena.c"
-#include "client/inlet.c"
-#include "client/outlet.c"
+#include "client/connection.c"
+#include "client/credit.c"
 #include "client/pace.c"
 #include "client/process.c"
-#include "client/session.c"
+#include "client/reader.c"
+#include "client/send.c"
+#include "client/wait.c"

@@ -6,33 +6,30 @@
 
 #include "client.c"
 
-#include "python/settle.c"
-
+#include "python/ack.c"
+#include "python/app.c"
 #include "python/arguments.c"
+#include "python/completion.c"
+#include "python/connection.c"
 #include "python/demand.c"
 #include "python/draft.c"
+#include "python/feed.c"
 #include "python/guard.c"
 #include "python/loan.c"
 #include "python/memory.c"
 #include "python/message.c"
-#include "python/put.c"
+#include "python/message_type.c"
 #include "python/receipt.c"
 #include "python/recv.c"
-#include "python/replies.c"
+#include "python/route.c"
 #include "python/send.c"
-#include "python/session.c"
-#include "python/take.c"
-
-#include "python/endpoint.c"
+#include "python/wait.c"
 
 struct glue glue;
 
-static PyObject *glue_configure(PyObject *Py_UNUSED(module), PyObject *args) {
-    if (!PyArg_ParseTuple(args, "OOOOO", &glue.encode_body, &glue.encode_headers,
-                          &glue.decode_headers, &glue.decode_origin, &glue.TooLarge))
-        return NULL;
-    Py_INCREF(args); /* keeps them for good */
-    Py_RETURN_NONE;
+static PyObject *glue_configure(PyObject *Py_UNUSED(module), PyObject *hooks) {
+#define TAKE_HOOK(name) (glue.name = PyMapping_GetItemString(hooks, #name)) &&
+    return HOOKS(TAKE_HOOK) true ? Py_NewRef(Py_None) : NULL;
 }
 
 static PyObject *glue_deadline(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -51,7 +48,7 @@ static PyObject *glue_generation(PyObject *Py_UNUSED(module), PyObject *Py_UNUSE
 static void count_fork(void) { glue.forks++; }
 
 static PyMethodDef glue_functions[] = {
-    {"configure", glue_configure, METH_VARARGS, NULL},
+    {"configure", glue_configure, METH_O, NULL},
     {"deadline", glue_deadline, METH_VARARGS, NULL},
     {"draft", METHOD(draft_make), METH_FASTCALL | METH_KEYWORDS, NULL},
     {"browsed", message_browsed, METH_VARARGS, NULL},
@@ -75,28 +72,28 @@ PyMODINIT_FUNC PyInit__glue(void) {
         return PyErr_Format(PyExc_ImportError, "ipcrt needs a kernel that allows MADV_WIPEONFORK");
     PyObject *module = PyModule_Create(&glue_module);
     pthread_atfork(count_fork, NULL, NULL);
-    if (module && !(guards_init() && add_type(module, &glue.Demand, &demand_spec) &&
-                    add_type(module, &glue.Receiver, &receiver_spec) &&
-                    add_type(module, &glue.Mapping, &mapping_spec) &&
-                    add_type(module, &glue.Guard, &guard_spec) &&
-                    add_type(module, &glue.Lease, &lease_spec) &&
-                    add_type(module, &glue.Session, &session_spec) &&
-                    add_type(module, &glue.Ticket, &ticket_spec) &&
-                    add_type(module, &glue.Route, &route_spec) &&
-                    add_type(module, &glue.Draft, &draft_spec) &&
-                    add_type(module, &glue.Origin, &origin_spec) &&
-                    add_type(module, &glue.Feed, &feed_spec) &&
-                    add_type(module, &glue.Message, &message_spec) &&
-                    (glue.LentMessage = (PyTypeObject *)PyType_FromSpecWithBases(
-                         &lent_message_spec, OBJECT(glue.Message))) &&
-                    add_type(module, &glue.Endpoint, &endpoint_spec) &&
-                    add_type(module, &glue.Loan, &loan_spec) &&
-                    PyModule_AddStringMacro(module, ARRAY_HEADER) == 0 &&
-                    add_type(module, &glue.Receipt, &receipt_spec) && ADD_CONSTANT(REQUEST) &&
-                    ADD_CONSTANT(PUBLISH) && ADD_CONSTANT(NO_ROOM) && ADD_CONSTANT(NO_ARENA) &&
-                    ADD_CONSTANT(NO_ROUTE) && ADD_CONSTANT(FINAL) && ADD_CONSTANT(UNSETTLED) &&
-                    ADD_CONSTANT(SETTLED) && ADD_CONSTANT(BROWSED) && ADD_CONSTANT(SETTLING) &&
-                    ADD_CONSTANT(LARGEST_SHARED_ARENA)))
+    if (module &&
+        !(guards_init() && add_type(module, &glue.Demand, &demand_spec) &&
+          add_type(module, &glue.Receiver, &receiver_spec) &&
+          add_type(module, &glue.Mapping, &mapping_spec) &&
+          add_type(module, &glue.Guard, &guard_spec) &&
+          add_type(module, &glue.Lease, &lease_spec) &&
+          add_type(module, &glue.Connection, &connection_spec) &&
+          add_type(module, &glue.Completion, &completion_spec) &&
+          add_type(module, &glue.Route, &route_spec) &&
+          add_type(module, &glue.Draft, &draft_spec) &&
+          add_type(module, &glue.Origin, &origin_spec) &&
+          add_type(module, &glue.Feed, &feed_spec) &&
+          add_type(module, &glue.Message, &message_spec) &&
+          (glue.LeasedMessage = (PyTypeObject *)PyType_FromSpecWithBases(&leased_message_spec,
+                                                                         OBJECT(glue.Message))) &&
+          add_type(module, &glue.App, &app_spec) && add_type(module, &glue.Loan, &loan_spec) &&
+          PyModule_AddStringMacro(module, ARRAY_HEADER) == 0 &&
+          add_type(module, &glue.Receipt, &receipt_spec) && ADD_CONSTANT(REQUEST) &&
+          ADD_CONSTANT(PUBLISH) && ADD_CONSTANT(NO_ROOM) && ADD_CONSTANT(NO_ARENA) &&
+          ADD_CONSTANT(NO_ROUTE) && ADD_CONSTANT(FINAL) && ADD_CONSTANT(UNACKED) &&
+          ADD_CONSTANT(ACKED) && ADD_CONSTANT(BROWSED) && ADD_CONSTANT(ACKING) &&
+          ADD_CONSTANT(MAX_SHARED_ARENA) && ADD_CONSTANT(MAX_PENDING_SENDS)))
         Py_CLEAR(module);
     return module;
 }

@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from ipcrt._base.names import Address
 from ipcrt._client.app import App, connect
-from ipcrt._client.message import Death, Message
-from ipcrt._client.receipt import Receipt
-from ipcrt._client.transaction import Transaction
-from ipcrt._glue import Loan
+from ipcrt._client.messaging.message import Death
+from ipcrt._client.messaging.receipt import Receipt
+from ipcrt._client.messaging.transaction import Transaction
+from ipcrt._glue import Loan, Message
 from ipcrt._protocol.control import QueueInfo, Waiter
 from ipcrt._protocol.settings import Limit, Match, Trigger
 from ipcrt.errors import (
@@ -77,6 +77,9 @@ _LATE = {
     "Queue": "ipcrt._client.queue.plain",
     "Runtime": "ipcrt._client.runtime",
 }
+
+for _name in {*__all__} - {*_LATE}:
+    globals()[_name].__module__ = __name__  # for reprs and tracebacks
 
 
 def __getattr__(name: str) -> Any:

@@ -15,6 +15,3 @@ except ModuleNotFoundError as error:
 
 _loader = ExtensionFileLoader(__name__, _core.__file__)
 sys.modules[__name__] = _loader.create_module(ModuleSpec(__name__, _loader, origin=_core.__file__))
-vars(sys.modules[__name__]).update(
-    Completion=sys.modules[__name__].Ticket, Connection=sys.modules[__name__].Session
-)

@@ -1,12 +1,14 @@
+"""The types of csrc/python. Some attributes hold the Python subclasses that complete them."""
+
 import builtins
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeVar, overload
 
 from ipcrt._base.names import Address
-from ipcrt._client import receipt
-from ipcrt._client.connection import Connection as _Connection
-from ipcrt._client.message import Death
-from ipcrt._client.selector import Selectors
+from ipcrt._client import connection
+from ipcrt._client.connection.selector import Selectors
+from ipcrt._client.messaging import receipt
+from ipcrt._client.messaging.message import Death
 from ipcrt._protocol.settings import Match
 
 _T = TypeVar("_T")
@@ -18,16 +20,17 @@ NO_ROUTE: int
 REQUEST: int
 PUBLISH: int
 FINAL: int
-UNSETTLED: int
-SETTLED: int
+UNACKED: int
+ACKED: int
 BROWSED: int
-SETTLING: int
-LARGEST_SHARED_ARENA: int
+ACKING: int
+MAX_SHARED_ARENA: int
+MAX_PENDING_SENDS: int
 
 class Mapping:
     size: int
     def __new__(cls, fd: int, size: int, writable: bool = ..., /) -> Self: ...
-    def make_arena(self, session: Session, slot: int, /) -> None: ...
+    def make_arena(self, connection: Connection, slot: int, /) -> None: ...
     def add_copy_on_write(self, fd: int, /) -> None: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
@@ -36,7 +39,7 @@ class Guard:
     def __enter__(self) -> bool: ...
     def __exit__(self, *exception: object) -> None: ...
 
-class Ticket:
+class Completion:
     serial: int
     status: int
     detail: int
@@ -54,7 +57,7 @@ class Route:
     may_persist: bool
     replicated: bool
     key: object
-    asking: int
+    pending_sends: int
     retired: bool
     arena: Mapping | None
     medium_sends: int
@@ -65,20 +68,24 @@ class Draft:
     to: str
     type: str | None
     confirm_to: str | None
+    id_prefix: int | None
     timeout: float | None
     flags: int
     purpose: int
     content: int
-    lives_until_deadline: bool
+    ttl_from_timeout: bool
     persistent: int
     key: Any
-    ticket: Ticket | None
+    completion: Completion | None
     published: bool
     position: int
     deadline: float
     size: int
     route_key: object
     def detach(self) -> None: ...
+    def set_broker_identity(
+        self, id_prefix: int, serial: int, created_ns: int, deliveries: int, /
+    ) -> None: ...
 
 class Feed:
     slot: int
@@ -91,11 +98,10 @@ class Feed:
     delegated: bool
     missing: tuple[int, int, int] | None
     fetched: tuple[tuple[int, int, int], Mapping] | None
-    def __new__(cls, session: Session, slot: int, /) -> Self: ...
-    def add_demand(self, change: int, /) -> None: ...
+    def __new__(cls, connection: Connection, slot: int, /) -> Self: ...
 
 class Demand:
-    def __new__(cls, session: Session, /) -> Self: ...
+    def __new__(cls, connection: Connection, /) -> Self: ...
     def use(self, key: object, /) -> Any: ...
     def want(self, count: int, /) -> None: ...
     def __enter__(self) -> Self: ...
@@ -104,29 +110,29 @@ class Demand:
 class Receiver:
     queue: str | Sequence[str] | None
     selectors: Selectors
-    most: int
+    max: int
     deadline: float
     feed: Feed | None
     result: Any
     result_or_raise: Any
     unpickled: Any
-    def found(self, session: Session, feed: Feed, /) -> None: ...
+    def found(self, connection: Connection, feed: Feed, /) -> None: ...
 
-class Session:
+class Connection:
     routes: dict[object, Any]
     feeds: dict[object, Any]
     mappings: dict[int, Mapping]
-    tickets: dict[int, Ticket]
-    finished: list[Any]
+    completions: dict[int, Completion]
+    to_wake: list[Any]
     replies: Feed | None
     late_replies: int
-    endpoint: Callable[[], Endpoint | None]
+    app: Callable[[], App | None]
     reply_later: Callable[..., Any] | None
     unacked: int
-    unacked_mark: int
-    settled: int
+    unacked_threshold: int
+    acks: int
     stagings: int
-    asking: int
+    pending_sends: int
     control_seen: int
     control_count: int
     closing: bool
@@ -140,21 +146,21 @@ class Session:
     ) -> Self: ...
     def end(self) -> None: ...
     def post(
-        self, kind: int, flags: int, argument: int, payload: bytes = ..., ticket: bool = ..., /
+        self, kind: int, flags: int, argument: int, payload: bytes = ..., completion: bool = ..., /
     ) -> Any: ...
     def put(self, route: Route, draft: Draft, staged: bool = ..., /) -> int: ...
     def put_run(
-        self, route: Route, options: Draft, bodies: list[Any], out: list[Ticket], /
+        self, route: Route, options: Draft, bodies: list[Any], out: list[Completion], /
     ) -> None: ...
-    def commit(self, staging: int, acks: tuple[Message, ...], out: list[Ticket], /) -> None: ...
+    def commit(self, staging: int, acks: tuple[Message, ...], out: list[Completion], /) -> None: ...
     def has_offer(self, feed: Feed, /) -> bool: ...
     def should_pause(self) -> bool: ...
-    def take(self, feed: Feed, most: int, /) -> Any: ...
+    def take(self, feed: Feed, max: int, /) -> Any: ...
     def wait(self, seen: int, deadline: float, /) -> None: ...
-    def pump(self) -> bool: ...
+    def drain(self) -> bool: ...
     def arm(self, seen: int, /) -> bool: ...
     def woken(self) -> None: ...
-    def give_way(self) -> bool: ...
+    def yield_cpu(self) -> bool: ...
     def urge(self) -> None: ...
     def hold_bell(self, hold: bool, /) -> None: ...
 
@@ -214,11 +220,10 @@ class Message:
     _all_headers: dict[str, Any]
     async def __aenter__(self) -> Self: ...
     async def __aexit__(self, *exception: object) -> None: ...
-    def _settle(self, kind: int, payload: bytes, flags: int = 0) -> None: ...
     def _post(self, expected: int, kind: int, flags: int, payload: bytes, /) -> bool: ...
-    def _change_settlement(self, expected: int, settlement: int, /) -> bool: ...
+    def _change_ack_state(self, expected: int, ack_state: int, /) -> bool: ...
     def _reply_now(self, body: Any, **options: Any) -> Any: ...
-    _id_prefix: int
+    _app: Any
     _reply_to: str | None
     _serial: int
     _handle: int
@@ -226,24 +231,24 @@ class Message:
     _outcome: int
     _died_ns: int
     _content: int
-    _session: _Connection
-    _settlement: int
+    _connection: connection.Connection
+    _ack_state: int
 
 class Receipt:
-    _connection: _Connection
-    _ticket: Ticket
+    _connection: connection.Connection
+    _completion: Completion
     _to: str
-    def __new__(cls, connection: _Connection, ticket: Ticket, to: str, /) -> Self: ...
+    def __new__(cls, connection: Connection, completion: Completion, to: str, /) -> Self: ...
 
 class Loan:
     receipt: Any
     _draft: Draft
     def __enter__(self) -> memoryview: ...
     def __exit__(self, *exception: object) -> None: ...
-    def _open_on(self, session: Session, route: Route, /) -> memoryview | None: ...
+    def _open_on(self, connection: Connection, route: Route, /) -> memoryview | None: ...
 
-class Endpoint:
-    _connection: _Connection
+class App:
+    _connection: connection.Connection
     _may_wait: bool
     _receipt_type: builtins.type[Receipt]
     @overload
@@ -336,20 +341,10 @@ class Endpoint:
     ) -> Receiver: ...
     def loan(self, to: str, nbytes: int, **options: Any) -> Loan: ...
 
-def configure(
-    encode_body: Callable[..., Any],
-    encode_headers: Callable[..., bytes],
-    decode_headers: Callable[..., Any],
-    decode_origin: Callable[..., Any],
-    too_large: type[Exception],
-    /,
-) -> None: ...
+def configure(hooks: dict[str, Callable[..., Any]], /) -> None: ...
 def deadline(timeout: float | None, name: str = ..., /) -> float: ...
 def draft(to: str, body: Any, **options: Any) -> Draft: ...
-def browsed(session: Session, offer: bytes, origin: bytes, payload: Any, /) -> Message: ...
+def browsed(connection: Connection, offer: bytes, origin: bytes, payload: Any, /) -> Message: ...
 def generation() -> int: ...
 def after_fork() -> None: ...
 def moved(marks: dict[Any, int], /) -> list[Any]: ...
-
-Completion = Ticket
-Connection = Session

@@ -2,7 +2,7 @@
  * gives every child a zeroed copy of a page that is marked MADV_WIPEONFORK. */
 #include <sys/mman.h>
 
-#include "session.h"
+#include "client.h"
 
 uint64_t *ipcrt_process_page;
 

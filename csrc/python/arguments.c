@@ -1,9 +1,10 @@
-/* Argument parsing that costs next to nothing when few arguments are given. */
+/* Argument parsing that costs next to nothing when few arguments are given, and finding the route
+ * or feed that they name. */
 #include <math.h>
 
 #include "glue.h"
 
-#define LONGEST_SECONDS 4e9
+#define MAX_SECONDS 4e9
 
 static Py_ssize_t signature_find(struct signature *signature, PyObject *keyword) {
     for (Py_ssize_t i = 0; signature->names[i]; i++)
@@ -59,5 +60,36 @@ COLD double deadline_after(double seconds) {
 bool is_past(double deadline) { return !isinf(deadline) && deadline <= deadline_after(0); }
 
 uint64_t seconds_to_ns(double seconds) {
-    return seconds < LONGEST_SECONDS ? (uint64_t)ceil(MAX(seconds, 0) * 1e9) : NEVER;
+    return seconds < MAX_SECONDS ? (uint64_t)ceil(MAX(seconds, 0) * 1e9) : NEVER;
+}
+
+/* Takes over `key`, and keeps what it finds in `last`. Python reports an unhashable key. */
+COLD void *look_up(PyObject *dict, PyObject *key, PyObject **last) {
+    PyObject *value = key ? Py_XNewRef(PyDict_GetItemWithError(dict, key)) : NULL;
+    if (UNLIKELY(!value))
+        PyErr_Clear();
+    Py_XDECREF(key);
+    Py_XSETREF(*last, Py_XNewRef(value));
+    return value;
+}
+
+/* Whether `key` is `first` alone, or the tuple of the three, made of these very objects. */
+inline bool key_is(PyObject *key, PyObject *first, PyObject *second, PyObject *third) {
+    if (LIKELY(!is_given(second) && !is_given(third)))
+        return key == or_none(first);
+    return key && PyTuple_CheckExact(key) && PyTuple_GET_SIZE(key) == 3 &&
+           PyTuple_GET_ITEM(key, 0) == or_none(first) &&
+           PyTuple_GET_ITEM(key, 1) == or_none(second) &&
+           PyTuple_GET_ITEM(key, 2) == or_none(third);
+}
+
+/* Calls `function(self, *args, **keywords)`. */
+PyObject *call_as_method(PyObject *function, void *self, PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords) {
+    if (!count && !keywords)
+        return PyObject_CallOneArg(function, self);
+    PyObject *method = PyMethod_New(function, self);
+    PyObject *result = method ? PyObject_Vectorcall(method, args, (size_t)count, keywords) : NULL;
+    Py_XDECREF(method);
+    return result;
 }

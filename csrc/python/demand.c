@@ -4,17 +4,18 @@
 
 typedef struct {
     PyObject_HEAD
-    Session *session;
+    Connection *connection;
     PyObject *feeds; /* a list */
     long wanted;
 } Demand;
 
 static PyObject *demand_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    Session *session;
-    PyObject *feeds = PyArg_ParseTuple(args, "O!", glue.Session, &session) ? PyList_New(0) : NULL;
+    Connection *connection;
+    PyObject *feeds =
+        PyArg_ParseTuple(args, "O!", glue.Connection, &connection) ? PyList_New(0) : NULL;
     Demand *self = feeds ? (Demand *)type->tp_alloc(type, 0) : NULL;
     if (self) {
-        self->session = (Session *)Py_NewRef(session);
+        self->connection = (Connection *)Py_NewRef(connection);
         self->feeds = Py_NewRef(feeds);
     }
     Py_XDECREF(feeds);
@@ -25,20 +26,20 @@ static void demand_change(Demand *self, long wanted, int users) {
     for (Py_ssize_t i = 0; i < PyList_GET_SIZE(self->feeds); i++) {
         Feed *feed = (Feed *)PyList_GET_ITEM(self->feeds, i);
         feed->users += (unsigned)users;
-        feed_add_demand(self->session, feed, wanted - self->wanted);
+        feed_add_demand(self->connection, feed, wanted - self->wanted);
     }
     self->wanted = wanted;
 }
 
-/* Uses the session's feed with that key, and returns it; or returns None. */
+/* Uses the connection's feed with that key, and returns it; or returns None. */
 static PyObject *demand_use(Demand *self, PyObject *key) {
-    PyObject *feed = PyDict_GetItemWithError(self->session->feeds, key);
+    PyObject *feed = PyDict_GetItemWithError(self->connection->feeds, key);
     if (!feed || !PyObject_TypeCheck(feed, glue.Feed))
         return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
     if (PyList_Append(self->feeds, feed) < 0)
         return NULL;
     ((Feed *)feed)->users++;
-    feed_add_demand(self->session, (Feed *)feed, self->wanted);
+    feed_add_demand(self->connection, (Feed *)feed, self->wanted);
     return Py_NewRef(feed);
 }
 
@@ -50,10 +51,6 @@ static PyObject *demand_want(Demand *self, PyObject *count) {
     Py_RETURN_NONE;
 }
 
-static PyObject *demand_enter(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return Py_NewRef(self);
-}
-
 static PyObject *demand_exit(Demand *self, PyObject *Py_UNUSED(exception)) {
     demand_change(self, 0, -1);
     return PyList_SetSlice(self->feeds, 0, PY_SSIZE_T_MAX, NULL) ? NULL : Py_NewRef(Py_None);
@@ -62,13 +59,13 @@ static PyObject *demand_exit(Demand *self, PyObject *Py_UNUSED(exception)) {
 static void demand_dealloc(Demand *self) {
     demand_change(self, 0, -1);
     Py_DECREF(self->feeds);
-    Py_DECREF(self->session);
+    Py_DECREF(self->connection);
     object_free(self);
 }
 
 static PyMethodDef demand_methods[] = {{"use", METHOD(demand_use), METH_O, NULL},
                                        {"want", METHOD(demand_want), METH_O, NULL},
-                                       {"__enter__", METHOD(demand_enter), METH_NOARGS, NULL},
+                                       {"__enter__", METHOD(return_self), METH_NOARGS, NULL},
                                        {"__exit__", METHOD(demand_exit), METH_VARARGS, NULL},
                                        {0}};
 

@@ -34,17 +34,17 @@ static struct signature signatures[] = {
 /* Points the draft at a body that needs no conversion. False, with no exception, for any other. */
 bool body_borrow(PyObject *body, struct draft *draft) {
     if (LIKELY(PyBytes_CheckExact(body))) {
-        draft->view.buf = PyBytes_AS_STRING(body);
+        draft->message.body = PyBytes_AS_STRING(body);
         draft->view.len = PyBytes_GET_SIZE(body);
-        draft->shape.content = IPCRT_BYTES;
+        draft->message.shape.content = IPCRT_BYTES;
     } else if (PyUnicode_Check(body) &&
-               (draft->view.buf = (void *)PyUnicode_AsUTF8AndSize(body, &draft->view.len))) {
-        draft->shape.content = IPCRT_TEXT;
+               (draft->message.body = PyUnicode_AsUTF8AndSize(body, &draft->view.len))) {
+        draft->message.shape.content = IPCRT_TEXT;
     } else {
         PyErr_Clear();
         return false;
     }
-    draft->shape.body = (uint32_t)draft->view.len;
+    draft->message.shape.body = (uint32_t)draft->view.len;
     return true;
 }
 
@@ -53,14 +53,15 @@ static bool draft_convert_body(struct draft *draft, PyObject *body, PyObject **h
     bool plain =
         PyByteArray_CheckExact(body) ||
         (PyMemoryView_Check(body) && PyBuffer_IsContiguous(PyMemoryView_GET_BUFFER(body), 'C'));
-    draft->shape.content = IPCRT_BYTES;
+    draft->message.shape.content = IPCRT_BYTES;
     if (plain)
         return PyObject_GetBuffer(body, &draft->view, PyBUF_C_CONTIGUOUS) == 0;
     PyObject *encoded = PyObject_CallFunctionObjArgs(glue.encode_body, body, *headers, NULL),
              *given;
     if (!encoded)
         return false;
-    bool parsed = PyArg_ParseTuple(encoded, "by*O", &draft->shape.content, &draft->view, &given);
+    bool parsed =
+        PyArg_ParseTuple(encoded, "by*O", &draft->message.shape.content, &draft->view, &given);
     if (parsed)
         Py_SETREF(*headers, Py_NewRef(given));
     Py_DECREF(encoded);
@@ -84,7 +85,8 @@ static bool draft_set_headers(struct draft *draft, PyObject *headers) {
                             "the headers take %zd bytes, and the limit is 65,535; "
                             "put the rest in the body",
                             size);
-    draft->shape.headers = (uint16_t)size;
+    draft->message.headers = PyBytes_AS_STRING(draft->headers);
+    draft->message.shape.headers = (uint16_t)size;
     return true;
 }
 
@@ -104,12 +106,14 @@ static bool draft_set_content(struct draft *draft, PyObject *body, PyObject *hea
                      : body_borrow(body, draft) || draft_convert_body(draft, body, &headers)) &&
                 (headers == Py_None || draft_set_headers(draft, headers));
     Py_DECREF(headers);
+    if (draft->view.obj)
+        draft->message.body = draft->view.buf;
     if (UNLIKELY(done && draft->view.len > IPCRT_MAX_BODY))
         return PyErr_Format(glue.TooLarge,
                             "the body has %zd bytes, and the limit is 1 GiB; send it "
                             "in parts",
                             draft->view.len);
-    draft->shape.body = (uint32_t)draft->view.len;
+    draft->message.shape.body = (uint32_t)draft->view.len;
     return done;
 }
 
@@ -119,12 +123,12 @@ static bool draft_set_correlation(struct draft *draft, PyObject *correlation) {
                             Py_TYPE(correlation)->tp_name);
     Py_ssize_t size;
     draft->correlation = Py_NewRef(correlation);
-    if (!(draft->correlation_bytes = PyUnicode_AsUTF8AndSize(correlation, &size)))
+    if (!(draft->message.correlation = PyUnicode_AsUTF8AndSize(correlation, &size)))
         return false;
     if (size < 1 || size > IPCRT_MAX_CORRELATION)
         return PyErr_Format(PyExc_ValueError, "correlation_id must have 1 to 255 bytes, not %zd",
                             size);
-    draft->shape.correlation = (uint8_t)size;
+    draft->message.shape.correlation = (uint8_t)size;
     return true;
 }
 
@@ -134,12 +138,12 @@ static bool draft_set_priority(struct draft *draft, PyObject *value) {
     if (priority < 0 || priority >= IPCRT_PRIORITIES)
         return PyErr_Format(PyIndex_Check(value) ? PyExc_ValueError : PyExc_TypeError,
                             "priority must be a whole number from 0 to 9, not %R", value);
-    draft->priority = (unsigned char)priority;
+    draft->message.priority = (unsigned char)priority;
     return true;
 }
 
 static void draft_expire_in(struct draft *draft, double seconds) {
-    draft->expires_ns = MIN(seconds_to_ns(deadline_after(seconds)), UINT64_C(1) << 62);
+    draft->message.expires_ns = MIN(seconds_to_ns(deadline_after(seconds)), UINT64_C(1) << 62);
 }
 
 static bool draft_set_ttl(struct draft *draft, PyObject *value) {
@@ -185,7 +189,7 @@ static bool draft_set_options(struct draft *draft, PyObject **values) {
     if (is_given(values[PERSISTENT]) && !PyBool_Check(values[PERSISTENT]))
         return PyErr_Format(PyExc_TypeError, "persistent must be True, False or None, not %R",
                             values[PERSISTENT]);
-    draft->persistent = is_given(values[PERSISTENT]) ? values[PERSISTENT] == Py_True : -1;
+    draft->message.persistent = is_given(values[PERSISTENT]) ? values[PERSISTENT] == Py_True : -1;
     return seconds_parse(draft->timeout, "timeout", &draft->deadline) &&
            (!values[PRIORITY] || draft_set_priority(draft, values[PRIORITY])) &&
            (!is_given(values[TTL]) || draft_set_ttl(draft, values[TTL])) &&
@@ -202,9 +206,9 @@ static bool draft_parse(struct draft *draft, PyObject *const *args, Py_ssize_t c
     draft->to = Py_XNewRef(values[TO]);
     if (!draft_set_options(draft, values))
         return false;
-    draft->lives_until_deadline =
-        draft->purpose == REQUEST && !draft->expires_ns && !isinf(draft->deadline);
-    if (draft->lives_until_deadline)
+    draft->message.ttl_from_timeout =
+        draft->purpose == REQUEST && !draft->message.expires_ns && !isinf(draft->deadline);
+    if (draft->message.ttl_from_timeout)
         draft_expire_in(draft, draft->deadline);
     return draft_set_content(draft, values[BODY], values[HEADERS]);
 }
@@ -212,8 +216,7 @@ static bool draft_parse(struct draft *draft, PyObject *const *args, Py_ssize_t c
 /* Needs draft_deinit even if it fails. `deadline` is relative until the draft has to wait. */
 inline bool draft_init(struct draft *draft, enum purpose purpose, PyObject *const *args,
                        Py_ssize_t count, PyObject *keywords) {
-    *draft = (struct draft){.persistent = -1,
-                            .priority = 4,
+    *draft = (struct draft){.message = {.persistent = -1, .priority = 4},
                             .deadline = INFINITY,
                             .purpose = purpose,
                             .flags = purpose == REQUEST ? IPCRT_CONFIRM_CONSUMED : 0};
@@ -226,17 +229,26 @@ inline bool draft_init(struct draft *draft, enum purpose purpose, PyObject *cons
     return true;
 }
 
+/* The third part of the key of the draft's route, after the address and the type; or NULL. */
 inline PyObject *draft_variant(const struct draft *draft) {
     return draft->purpose == REQUEST   ? Py_True
            : draft->purpose == PUBLISH ? Py_False
+           : draft->id_prefix          ? draft->id_prefix
                                        : draft->confirm_to;
+}
+
+PyObject *route_key(const struct draft *draft) {
+    if (LIKELY(!draft->type && !draft_variant(draft)))
+        return Py_NewRef(draft->to);
+    return PyTuple_Pack(3, draft->to, or_none(draft->type), or_none(draft_variant(draft)));
 }
 
 COLD static void draft_deinit_options(struct draft *draft) {
     if (draft->view.obj)
         PyBuffer_Release(&draft->view);
-    PyObject *owned[] = {draft->type,    draft->confirm, draft->confirm_to, draft->key,
-                         draft->timeout, draft->headers, draft->correlation};
+    PyObject *owned[] = {draft->type,        draft->confirm,   draft->confirm_to,
+                         draft->key,         draft->timeout,   draft->headers,
+                         draft->correlation, draft->id_prefix, draft->identity};
     for (size_t i = 0; i < COUNT_OF(owned); i++)
         Py_XDECREF(owned[i]);
 }
@@ -244,7 +256,7 @@ COLD static void draft_deinit_options(struct draft *draft) {
 inline void draft_deinit(struct draft *draft) {
     Py_XDECREF(draft->to);
     Py_XDECREF(draft->body);
-    Py_XDECREF(draft->ticket);
+    Py_XDECREF(draft->completion);
     if (!draft->bare)
         draft_deinit_options(draft);
 }
@@ -279,7 +291,7 @@ static void draft_dealloc(Draft *self) {
 }
 
 static PyObject *draft_size(Draft *self, void *Py_UNUSED(unused)) {
-    return PyLong_FromSize_t(ipcrt_shape_size(self->draft.shape));
+    return PyLong_FromSize_t(ipcrt_shape_size(self->draft.message.shape));
 }
 
 static PyObject *draft_route_key(Draft *self, void *Py_UNUSED(unused)) {
@@ -295,12 +307,36 @@ static PyObject *draft_detach(Draft *self, PyObject *Py_UNUSED(unused)) {
     if (!copy)
         return NULL;
     PyBuffer_Release(&draft->view);
-    draft->view.buf = PyBytes_AS_STRING(copy);
+    draft->message.body = PyBytes_AS_STRING(copy);
     Py_SETREF(draft->body, copy);
     Py_RETURN_NONE;
 }
 
-#define DRAFT_MEMBER(field, code, flags) {#field, code, offsetof(Draft, draft.field), flags, NULL}
+static PyObject *draft_set_broker_identity(Draft *self, PyObject *args) {
+    struct draft *draft = &self->draft;
+    PyObject *id_prefix;
+    unsigned long long serial, created_ns;
+    unsigned short deliveries;
+    if (!PyArg_ParseTuple(args, "O!KKH", &PyLong_Type, &id_prefix, &serial, &created_ns,
+                          &deliveries))
+        return NULL;
+    struct ipcrt_broker_identity identity = {
+        .serial = serial, .created_ns = created_ns, .deliveries = deliveries};
+    PyObject *encoded = PyBytes_FromStringAndSize((const char *)&identity, sizeof identity);
+    if (!encoded)
+        return NULL;
+    draft->message.identity = PyBytes_AS_STRING(encoded);
+    Py_XSETREF(draft->identity, encoded);
+    Py_XSETREF(draft->id_prefix, Py_NewRef(id_prefix));
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef draft_methods[] = {
+    {"detach", METHOD(draft_detach), METH_NOARGS, NULL},
+    {"set_broker_identity", METHOD(draft_set_broker_identity), METH_VARARGS, NULL},
+    {0}};
+
+#define DRAFT_MEMBER(field, code, flags) MEMBER_AT(Draft, #field, draft.field, code, flags)
 
 static PyMemberDef draft_members[] = {
     DRAFT_MEMBER(to, T_OBJECT, READONLY),
@@ -309,11 +345,12 @@ static PyMemberDef draft_members[] = {
     DRAFT_MEMBER(timeout, T_OBJECT, READONLY),
     DRAFT_MEMBER(flags, T_UBYTE, READONLY),
     DRAFT_MEMBER(purpose, T_UBYTE, READONLY),
-    DRAFT_MEMBER(lives_until_deadline, T_BOOL, READONLY),
-    DRAFT_MEMBER(persistent, T_INT, READONLY),
+    DRAFT_MEMBER(id_prefix, T_OBJECT, READONLY),
+    MEMBER_AT(Draft, "ttl_from_timeout", draft.message.ttl_from_timeout, T_BOOL, READONLY),
+    MEMBER_AT(Draft, "persistent", draft.message.persistent, T_SHORT, READONLY),
     DRAFT_MEMBER(key, T_OBJECT, 0),
-    {"content", T_UBYTE, offsetof(Draft, draft.shape.content), 0, NULL},
-    DRAFT_MEMBER(ticket, T_OBJECT, 0),
+    MEMBER_AT(Draft, "content", draft.message.shape.content, T_UBYTE, 0),
+    DRAFT_MEMBER(completion, T_OBJECT, 0),
     DRAFT_MEMBER(published, T_BOOL, 0),
     MEMBER(Draft, position, T_PYSSIZET, 0),
     DRAFT_MEMBER(deadline, T_DOUBLE, 0),
@@ -324,7 +361,7 @@ static PyType_Spec draft_spec = {
     (PyType_Slot[]){
         {Py_tp_dealloc, draft_dealloc},
         {Py_tp_members, draft_members},
-        {Py_tp_methods, (PyMethodDef[]){{"detach", METHOD(draft_detach), METH_NOARGS, NULL}, {0}}},
+        {Py_tp_methods, draft_methods},
         {Py_tp_getset, (PyGetSetDef[]){{"size", (getter)draft_size, NULL, NULL, NULL},
                                        {"route_key", (getter)draft_route_key, NULL, NULL, NULL},
                                        {0}}},

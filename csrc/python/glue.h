@@ -1,8 +1,9 @@
-/* CPython glue for the calls that happen once per message. cffi would drop the GIL on each.
+/* The types of the module ipcrt._glue, for the calls that happen once per message: cffi would drop
+ * the GIL on each. ipcrt/_glue.pyi describes them as Python sees them.
  *
- * It converts arguments, calls the client core, and hands anything unusual to Python. The GIL is
- * what lets threads share a session, so no Python code runs between claiming a resource and using
- * it. ipcrt/_glue.pyi describes the types. */
+ * The glue converts arguments, calls the client core, and hands anything unusual to Python. The GIL
+ * is what lets threads share a connection, so no Python code runs between claiming a resource and
+ * using it. The files are listed lowest first, and each calls only those before it. */
 #ifndef IPCRT_GLUE_H
 #define IPCRT_GLUE_H
 
@@ -10,16 +11,22 @@
 #include <Python.h>
 #include <structmember.h>
 
-#include "../client/session.h"
+#include "../client/client.h"
 #include "../shared/identity.h"
 
 #define OBJECT(pointer) ((PyObject *)(pointer))
 #define METHOD(function) ((PyCFunction)(void (*)(void))(function))
-#define MEMBER(type, field, code, flags) {#field, code, offsetof(type, field), flags, NULL}
+#define CALL(name, function, doc) {name, METHOD(function), METH_FASTCALL | METH_KEYWORDS, doc}
+#define MEMBER_AT(type, name, path, code, flags) {name, code, offsetof(type, path), flags, NULL}
+#define MEMBER(type, field, code, flags) MEMBER_AT(type, #field, field, code, flags)
 
 #define ARRAY_HEADER "ipcrt.array" /* an array's dtype and shape, which `headers` leaves out */
 
-#define LARGEST_SHARED_ARENA (256 << 20) /* a larger one is unmapped as soon as it has served */
+#define MAX_SHARED_ARENA (256 << 20) /* a larger one is unmapped as soon as it has served */
+
+#define MAX_PENDING_SENDS                                                                          \
+    (IPCRT_MAX_PENDING_SENDS / 2) /* well inside what the dispatcher allows                        \
+                                   */
 
 /* Why a send could not be published. */
 enum obstacle { NO_ROOM = 1, NO_ARENA, NO_ROUTE };
@@ -37,59 +44,57 @@ typedef struct {
 
 typedef struct {
     PyObject_HEAD
-    struct ipcrt_session core;
+    struct ipcrt_connection core;
     Mapping *lanes, *alive;
-    PyObject *routes, *feeds, *mappings, *tickets; /* dicts */
-    PyObject *finished;               /* a list of the `waiter`s of tickets that have news */
+    PyObject *routes, *feeds, *mappings, *completions; /* dicts */
+    PyObject *to_wake;                /* a list of the `waiter`s of completions that have changed */
     PyObject *last_route, *last_feed; /* spare most calls a look-up */
     PyObject *replies;                /* the Feed of replies, once there has been a request */
-    PyObject *endpoint;               /* a weak reference */
+    PyObject *app;                    /* a weak reference */
     PyObject *reply_later;            /* if set, what stands in for Message.reply */
     long late_replies;
-    int64_t clock_offset_ns;
-    uint32_t control_seen, asking;
-    long unacked, unacked_mark;
-    char closing;                  /* no more sends: the last flush must cover them all */
-    uint32_t sleepers;             /* threads that may be polling the bell */
-    long settled;                  /* acks and nacks so far */
-    char may_wait;                 /* as its endpoint */
-    unsigned long stagings;        /* times that a transaction has begun to stage */
-    struct ipcrt_record *releases; /* that found no room in FIFOOut */
-    size_t release_count;
-} Session;
+    long unacked, unacked_threshold; /* from the threshold on, Python checks each receive */
+    long acks;                       /* and nacks, so far */
+    unsigned long stagings;          /* times that a transaction has begun to stage */
+    uint32_t pending_sends;          /* sends without credit that wait for a place */
+    uint32_t sleepers;               /* threads that may be polling the bell */
+    char closing;                    /* no more sends: the last flush must cover them all */
+    char may_wait;                   /* a copy of the app's */
+} Connection;
 
 typedef struct {
     PyObject_HEAD
-    struct ipcrt_outlet outlet;
-    PyObject *key;          /* in the session's `routes` */
+    struct ipcrt_credit credit;
+    PyObject *key;          /* in the connection's `routes` */
     PyObject *arena;        /* a Mapping or None */
     PyObject *reply_prefix; /* bytes: what the address of a reply to its requests starts with */
     char persistent, may_persist;
     char replicated; /* it leads to a broker */
     char retired;    /* its slot may be about to mean another route */
-    uint32_t asking;
+    uint32_t pending_sends;
     long medium_sends;
 } Route;
 
+/* What the dispatcher has said so far about one record: its status, and any outcome or reply. */
 typedef struct {
     PyObject_HEAD
     unsigned long long serial;
     unsigned detail;
     unsigned short status, outcome;
-    char placed, wants_receipt, at_risk, asking;
+    char placed, wants_receipt, at_risk, is_pending_send;
     Route *route;
     PyObject *waiter, *reply;
-    PyObject *acks; /* of a commit: a tuple of the messages that it settles */
-} Ticket;
+    PyObject *acks; /* of a commit: a tuple of the messages that it acknowledges */
+} Completion;
 
-/* Part of a mapping, lent to this app for reading, or set aside by it for writing. */
+/* Part of a mapping, that this app holds: a body that it reads, or the buffer of a loan. */
 typedef struct {
     PyObject_HEAD
     Mapping *mapping;
     uint8_t *bytes;
     size_t size;
-    Session *session; /* set while the loan must be given back */
-    uint32_t loan;
+    Connection *connection; /* set while the lease must be given back */
+    uint32_t number;
     unsigned long forks;
     size_t whole_pages; /* bytes, from `bytes` on, that share no page with another body; or 0 */
     void *parked;       /* where those pages are, while private ones take their place */
@@ -100,16 +105,13 @@ typedef struct {
 struct draft {
     PyObject *to, *type, *confirm, *confirm_to, *key, *timeout;
     PyObject *body, *headers, *correlation;
-    PyObject *ticket;
-    Py_buffer view; /* `obj` is NULL for bytes and str */
-    const char *correlation_bytes;
-    struct ipcrt_shape shape;
-    uint64_t expires_ns;
-    int persistent; /* -1: the queue's default */
-    unsigned char priority, flags, purpose;
-    bool lives_until_deadline; /* a request with no ttl of its own */
-    bool bare;                 /* it has only `to`, a plain body and perhaps a ticket */
-    char published;            /* its record has been written */
+    PyObject *id_prefix, *identity; /* of a message from a broker */
+    PyObject *completion;
+    struct ipcrt_outgoing message; /* points into the objects above */
+    Py_buffer view;                /* of the body; for bytes and str, only `len` is set */
+    unsigned char flags, purpose;
+    bool bare;      /* it has only `to`, a plain body and perhaps a completion */
+    char published; /* its record has been written */
     double deadline;
 };
 
@@ -122,51 +124,41 @@ typedef struct {
 typedef struct {
     PyObject_HEAD
     PyObject *encoded;
-    PyObject *decoded; /* on first use: see enum origin_field */
+    PyObject *decoded; /* a tuple indexed by enum ipcrt_origin_field, made on first use */
     bool is_request;
 } Origin;
 
 typedef struct {
     PyObject_HEAD
-    struct ipcrt_inlet inlet;
-    unsigned short slot, generation;
+    struct ipcrt_reader reader;
+    unsigned short slot;
     unsigned demand, users;
     long long in_hand; /* messages taken, less the tasks that a JoinableQueue has finished */
     char retired;
-    PyObject *key; /* in the session's `feeds` */
+    PyObject *key; /* in the connection's `feeds` */
     Mapping *lanes;
     PyObject *missing; /* names an offer whose payload must be fetched */
     PyObject *fetched; /* such a name, and a Mapping of that payload */
     Origin *contexts[IPCRT_CONTEXTS];
 } Feed;
 
-enum origin_field {
-    SENDER_FIELD,
-    TO_FIELD,
-    TYPE_FIELD,
-    PATH_FIELD,
-    TOPIC_FIELD,
-    PREFIX_FIELD,
-    REPLY_TO_FIELD
-};
-
-/* SETTLING: its ack or nack is waiting for room in FIFOOut. */
-enum settlement { FINAL, UNSETTLED, SETTLED, BROWSED, SETTLING };
+/* FINAL: taking it was the end of it. ACKED covers a nack. ACKING: waiting for room in FIFOOut. */
+enum ack_state { FINAL, UNACKED, ACKED, BROWSED, ACKING };
 
 typedef struct {
     PyObject_HEAD
-    PyObject *body; /* bytes; in a LentMessage, a Lease until bytes are asked for */
+    PyObject *body; /* bytes; in a LeasedMessage, a Lease until bytes are asked for */
     PyObject *tail; /* the rest of the payload as bytes, or NULL */
     PyObject *headers;
     Origin *origin;
-    Session *session;
-    PyObject *owner; /* the Endpoint, kept open by a message that needs an ack or a reply */
+    Connection *connection;
+    PyObject *owner; /* the App, kept open by a message that needs an ack or a reply */
     struct ipcrt_shape shape;
     unsigned long long serial;
     uint64_t created_ns, expires_ns;
     unsigned handle;
     unsigned short deliveries;
-    unsigned char priority, outcome, flags, settlement;
+    unsigned char priority, outcome, flags, ack_state;
 } Message;
 
 typedef struct {
@@ -174,14 +166,22 @@ typedef struct {
     PyObject *connection;
     PyObject *receipt_type; /* a subclass of Receipt */
     char may_wait; /* if not, what Python returns for a call that has to wait is passed on */
-} Endpoint;
+} App;
+
+/* What ipcrt/_client/messaging/message.py supplies through `configure`. */
+#define HOOKS(X)                                                                                   \
+    X(encode_body)                                                                                 \
+    X(encode_headers)                                                                              \
+    X(decode_headers)                                                                              \
+    X(decode_origin) X(TooLarge) X(decode) X(nack) X(finish_ack) X(give_back) X(refuse_reply)      \
+        X(death) X(describe) X(enter_async) X(exit_async)
+#define DECLARE_HOOK(name) PyObject *name;
 
 extern struct glue {
-    PyTypeObject *Guard, *Mapping, *Session, *Route, *Ticket, *Lease, *Draft, *Origin, *Feed,
-        *Message, *LentMessage, *Endpoint, *Loan, *Receipt, *Receiver, *Demand;
-    /* from Python, through `configure` */
-    PyObject *encode_body, *encode_headers, *decode_headers, *decode_origin, *TooLarge;
+    PyTypeObject *Guard, *Mapping, *Connection, *Route, *Completion, *Lease, *Draft, *Origin, *Feed,
+        *Message, *LeasedMessage, *App, *Loan, *Receipt, *Receiver, *Demand;
     unsigned long forks;
+    HOOKS(DECLARE_HOOK)
 } glue;
 
 static inline void object_free(void *object) {
@@ -194,6 +194,10 @@ static inline bool is_given(PyObject *argument) { return argument && argument !=
 
 static inline PyObject *or_none(PyObject *value) { return value ? value : Py_None; }
 
+static inline PyObject *return_self(PyObject *self, PyObject *Py_UNUSED(unused)) {
+    return Py_NewRef(self);
+}
+
 static inline PyObject *take_exception(void) {
     PyObject *type, *value, *traceback;
     PyErr_Fetch(&type, &value, &traceback);
@@ -204,6 +208,9 @@ static inline PyObject *take_exception(void) {
     Py_XDECREF(traceback);
     return value;
 }
+
+typedef PyObject *AppMethod(App *, PyObject *const *args, Py_ssize_t count, PyObject *keywords);
+typedef PyObject *MessageMethod(Message *, PyObject *const *, Py_ssize_t, PyObject *);
 
 /* arguments.c */
 struct signature {
@@ -218,67 +225,73 @@ bool seconds_parse(PyObject *value, const char *name, double *seconds);
 double deadline_after(double seconds);
 bool is_past(double deadline);
 uint64_t seconds_to_ns(double seconds);
+void *look_up(PyObject *dict, PyObject *key, PyObject **last);
+bool key_is(PyObject *key, PyObject *first, PyObject *second, PyObject *third);
+PyObject *call_as_method(PyObject *function, void *self, PyObject *const *args, Py_ssize_t count,
+                         PyObject *keywords);
 
 /* memory.c */
 Lease *lease_new(Mapping *mapping, uint8_t *bytes, size_t size);
-bool lease_make_private(Lease *lease);
-
-/* session.c */
-Ticket *ticket_new(Session *session, uint64_t serial);
-void session_pass_on_news(Session *session, Ticket *ticket, PyObject *key);
-bool session_pump(Session *session); /* returns whether Python must look at the session */
-bool session_wait(Session *session, uint32_t seen, double deadline);
-void session_release(Session *session, uint32_t loan, bool pin);
-
-/* replies.c: returns whether Python must fetch one */
-bool session_take_replies(Session *session);
+bool lease_make_private(Lease *self);
 
 /* draft.c */
+bool body_borrow(PyObject *body, struct draft *draft);
 bool draft_init(struct draft *draft, enum purpose purpose, PyObject *const *args, Py_ssize_t count,
                 PyObject *keywords);
-PyObject *draft_variant(const struct draft *draft); /* the third part of its route's key */
+PyObject *draft_variant(const struct draft *draft);
+PyObject *route_key(const struct draft *draft);
 void draft_deinit(struct draft *draft);
 PyObject *draft_box(struct draft *draft);
-bool body_borrow(PyObject *body, struct draft *draft);
-
-/* put.c: 0, an obstacle, or -1 with an exception. It may set the draft's ticket. */
-int session_put(Session *session, Route *route, struct draft *draft, bool staged);
-PyObject *session_put_run(Session *session, PyObject *args);
-void payload_write(uint8_t *to, const struct draft *draft);
-PyObject *route_key(const struct draft *draft);
-bool arena_is_current(const Session *session, const Route *route);
-
-/* endpoint.c */
-void *look_up(PyObject *dict, PyObject *key, PyObject **last);
-bool key_is(PyObject *key, PyObject *first, PyObject *second, PyObject *third);
-
-/* settle.c */
-void message_set_settlement(Message *message, enum settlement settlement);
-bool message_post_settlement(Message *message, uint8_t kind, uint8_t flags, const void *payload,
-                             size_t size);
-PyObject *session_commit(Session *session, PyObject *args);
-void ticket_unsettle(Ticket *ticket);
-
-/* receipt.c */
-PyObject *receipt_new(PyTypeObject *type, PyObject *connection, PyObject *ticket, PyObject *to);
-
-/* send.c */
-Route *route_for(Session *session, const struct draft *draft);
-PyObject *endpoint_send_draft(Endpoint *endpoint, struct draft *draft); /* takes the draft over */
-PyObject *message_reply_now(Message *request, PyObject *const *args, Py_ssize_t count,
-                            PyObject *keywords);
-PyObject *message_reply(Message *request, PyObject *const *args, Py_ssize_t count,
-                        PyObject *keywords);
-
-/* take.c: a Message, or a list with `most` > 0; None; or NULL with an exception */
-PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner);
-PyObject *feed_has_offer(Session *session, Feed *feed);
-void feed_add_demand(Session *session, Feed *feed, long change);
 
 /* message.c */
 Origin *origin_new(const void *bytes, size_t size);
-PyObject *message_origin_field(Message *message, void *field);
-Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *origin,
-                     const uint8_t *payload, Mapping *lender);
+Message *message_new(Connection *connection, const struct ipcrt_offer *offer, Origin *origin,
+                     const uint8_t *payload, Mapping *mapping);
+void message_dealloc(Message *self);
+PyObject *message_origin_field(Message *self, void *field);
+struct ipcrt_id message_identity(const Message *self);
+
+/* ack.c */
+void message_set_ack_state(Message *message, enum ack_state state);
+bool message_post_ack(Message *message, uint8_t kind, uint8_t flags, const void *payload,
+                      size_t size);
+PyObject *message_post_method(Message *self, PyObject *args);
+PyObject *message_change_ack_state(Message *self, PyObject *args);
+void acks_set_ack_state(PyObject *acks, enum ack_state state);
+
+/* feed.c */
+void feed_add_demand(Connection *connection, Feed *self, long change);
+PyObject *feed_has_offer(Connection *connection, Feed *feed);
+PyObject *feed_take(Connection *connection, Feed *feed, Py_ssize_t max, App *owner);
+
+/* completion.c */
+Completion *completion_new(Connection *connection, uint64_t serial);
+void connection_apply_event(Connection *self, const struct ipcrt_event *event);
+bool connection_take_replies(Connection *connection);
+
+/* wait.c */
+bool connection_drain(Connection *self);
+void connection_close_bell(Connection *self);
+bool connection_wait(Connection *self, uint32_t seen, double deadline);
+
+/* route.c */
+bool arena_is_current(const Connection *connection, const Route *route);
+int connection_put(Connection *connection, Route *route, struct draft *draft, bool staged);
+PyObject *connection_put_run(Connection *connection, PyObject *args);
+
+/* receipt.c */
+PyObject *receipt_new(PyTypeObject *type, PyObject *connection, PyObject *completion, PyObject *to);
+
+/* send.c */
+Route *route_for(Connection *connection, const struct draft *draft);
+PyObject *app_send_draft(App *self, struct draft *draft);
+MessageMethod message_reply_now, message_reply;
+AppMethod app_send, app_publish, app_request;
+
+/* loan.c */
+AppMethod app_loan;
+
+/* recv.c */
+AppMethod app_receiver, app_batch_receiver, app_recv, app_recv_many;
 
 #endif

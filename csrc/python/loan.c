@@ -5,15 +5,14 @@
 
 typedef struct {
     PyObject_HEAD
-    Endpoint *endpoint;
+    App *app;
     Draft *draft; /* NULL once it has ended */
     PyObject *view, *receipt;
     double timeout;
-    uint64_t began_ns; /* of one with a lifetime */
+    uint64_t began_ns; /* set if the message has a ttl */
 } Loan;
 
-static PyObject *endpoint_loan(Endpoint *endpoint, PyObject *const *args, Py_ssize_t count,
-                               PyObject *keywords) {
+PyObject *app_loan(App *app, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
     struct draft draft;
     Loan *self = draft_init(&draft, LOAN, args, count, keywords)
                      ? (Loan *)glue.Loan->tp_alloc(glue.Loan, 0)
@@ -22,8 +21,8 @@ static PyObject *endpoint_loan(Endpoint *endpoint, PyObject *const *args, Py_ssi
         draft_deinit(&draft);
         return NULL;
     }
-    self->endpoint = (Endpoint *)Py_NewRef(endpoint);
-    self->began_ns = draft.expires_ns ? monotonic_ns() : 0;
+    self->app = (App *)Py_NewRef(app);
+    self->began_ns = draft.message.expires_ns ? monotonic_ns() : 0;
     self->timeout = draft.deadline;
     draft.deadline = deadline_after(draft.deadline);
     if (!(self->draft = (Draft *)draft_box(&draft)))
@@ -32,7 +31,7 @@ static PyObject *endpoint_loan(Endpoint *endpoint, PyObject *const *args, Py_ssi
 }
 
 static void loan_dealloc(Loan *self) {
-    Py_XDECREF(self->endpoint);
+    Py_XDECREF(self->app);
     Py_XDECREF(self->draft);
     Py_XDECREF(self->view);
     Py_XDECREF(self->receipt);
@@ -40,15 +39,15 @@ static void loan_dealloc(Loan *self) {
 }
 
 /* None if the route has no arena with room. A small body is not worth one. */
-static PyObject *loan_memory(Session *session, Route *route, const struct draft *draft) {
-    size_t size = ipcrt_shape_size(draft->shape);
+static PyObject *loan_memory(Connection *connection, Route *route, const struct draft *draft) {
+    size_t size = ipcrt_shape_size(draft->message.shape);
     if (size <= IPCRT_MAX_INLINE) {
-        PyObject *memory = PyByteArray_FromStringAndSize(NULL, draft->shape.body);
+        PyObject *memory = PyByteArray_FromStringAndSize(NULL, draft->message.shape.body);
         if (memory)
-            memset(PyByteArray_AS_STRING(memory), 0, draft->shape.body);
+            memset(PyByteArray_AS_STRING(memory), 0, draft->message.shape.body);
         return memory;
     }
-    Mapping *arena = arena_is_current(session, route) ? (Mapping *)route->arena : NULL;
+    Mapping *arena = arena_is_current(connection, route) ? (Mapping *)route->arena : NULL;
     if (!arena)
         Py_RETURN_NONE;
     size_t page = (size_t)getpagesize();
@@ -57,7 +56,7 @@ static PyObject *loan_memory(Session *session, Route *route, const struct draft 
                             : ipcrt_arena_place(arena->arena, size);
     if (offset == IPCRT_NO_PLACE)
         Py_RETURN_NONE;
-    Lease *lease = lease_new(arena, arena->bytes + offset, draft->shape.body);
+    Lease *lease = lease_new(arena, arena->bytes + offset, draft->message.shape.body);
     if (!lease)
         ipcrt_arena_hold(arena->arena, offset, -1);
     else if (aligned)
@@ -70,36 +69,37 @@ static bool loan_is_new(const Loan *self) {
            PyErr_Format(PyExc_ValueError, "a loan can be entered only once");
 }
 
-static PyObject *loan_open_on(Loan *self, Session *session, Route *route) {
+static PyObject *loan_open_on(Loan *self, Connection *connection, Route *route) {
     struct draft *draft = &self->draft->draft;
-    PyObject *memory = loan_memory(session, route, draft);
+    PyObject *memory = loan_memory(connection, route, draft);
     if (!is_given(memory))
         return memory;
     Py_SETREF(draft->body, memory);
     if (PyObject_GetBuffer(memory, &draft->view, PyBUF_WRITABLE) < 0)
         return NULL;
+    draft->message.body = draft->view.buf;
     return Py_XNewRef(self->view = PyMemoryView_FromObject(memory));
 }
 
 static PyObject *loan_open_method(Loan *self, PyObject *args) {
-    Session *session;
+    Connection *connection;
     Route *route;
-    if (!PyArg_ParseTuple(args, "O!O!", glue.Session, &session, glue.Route, &route) ||
+    if (!PyArg_ParseTuple(args, "O!O!", glue.Connection, &connection, glue.Route, &route) ||
         !loan_is_new(self))
         return NULL;
-    return loan_open_on(self, session, route);
+    return loan_open_on(self, connection, route);
 }
 
 static PyObject *loan_enter(Loan *self, PyObject *Py_UNUSED(unused)) {
     if (!loan_is_new(self))
         return NULL;
-    Session *session = (Session *)self->endpoint->connection;
-    bool usable = session && ipcrt_session_usable(&session->core);
-    Route *route = usable ? route_for(session, &self->draft->draft) : NULL;
-    PyObject *view = route ? loan_open_on(self, session, route) : Py_NewRef(Py_None);
+    Connection *connection = (Connection *)self->app->connection;
+    bool usable = connection && ipcrt_connection_usable(&connection->core);
+    Route *route = usable ? route_for(connection, &self->draft->draft) : NULL;
+    PyObject *view = route ? loan_open_on(self, connection, route) : Py_NewRef(Py_None);
     Py_XDECREF(route);
     if (view == Py_None)
-        Py_SETREF(view, PyObject_CallMethod(OBJECT(self->endpoint), "_finish_loan", "O", self));
+        Py_SETREF(view, PyObject_CallMethod(OBJECT(self->app), "_finish_loan", "O", self));
     return view;
 }
 
@@ -118,7 +118,8 @@ static void loan_cut_off_writers(const struct draft *draft) {
     const Py_ssize_t drafts_references = 2; /* `body` and `view` */
     if (!Py_IS_TYPE(lease, glue.Lease) || Py_REFCNT(lease) == drafts_references)
         return;
-    payload_write(lease->bytes, draft); /* the headers, while the pages are still shared */
+    ipcrt_payload_write(lease->bytes,
+                        &draft->message); /* the headers, while the pages are still shared */
     lease->must_copy = !lease_make_private(lease);
 }
 
@@ -133,11 +134,11 @@ static PyObject *loan_exit(Loan *self, PyObject *const *args, Py_ssize_t count) 
         draft_deinit(&draft);
         Py_RETURN_NONE;
     }
-    if (!ipcrt_session_inherited(&((Session *)self->endpoint->connection)->core))
+    if (!ipcrt_connection_inherited(&((Connection *)self->app->connection)->core))
         loan_cut_off_writers(&draft);
     draft.deadline = self->timeout;
-    draft.expires_ns += draft.expires_ns ? monotonic_ns() - self->began_ns : 0;
-    self->receipt = endpoint_send_draft(self->endpoint, &draft);
+    draft.message.expires_ns += draft.message.expires_ns ? monotonic_ns() - self->began_ns : 0;
+    self->receipt = app_send_draft(self->app, &draft);
     return self->receipt ? Py_NewRef(Py_None) : NULL;
 }
 
@@ -147,7 +148,7 @@ static PyMethodDef loan_methods[] = {{"__enter__", METHOD(loan_enter), METH_NOAR
                                      {0}};
 
 static PyMemberDef loan_members[] = {MEMBER(Loan, receipt, T_OBJECT, READONLY),
-                                     {"_draft", T_OBJECT, offsetof(Loan, draft), READONLY, NULL},
+                                     MEMBER_AT(Loan, "_draft", draft, T_OBJECT, READONLY),
                                      {0}};
 
 static PyType_Spec loan_spec = {"ipcrt.Loan", sizeof(Loan), 0,

@@ -7,8 +7,7 @@
 #define MREMAP_DONTUNMAP 4 /* from <linux/mman.h>; older C libraries lack it */
 #endif
 
-static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    (void)keywords;
+static PyObject *mapping_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
     int fd, writable = 0;
     Py_ssize_t size;
     if (!PyArg_ParseTuple(args, "in|p", &fd, &size, &writable))
@@ -36,17 +35,19 @@ static void mapping_dealloc(Mapping *self) {
 }
 
 static PyObject *mapping_make_arena(Mapping *self, PyObject *args) {
-    Session *session;
+    Connection *connection;
     unsigned short slot;
-    if (!PyArg_ParseTuple(args, "O!H", glue.Session, &session, &slot))
+    if (!PyArg_ParseTuple(args, "O!H", glue.Connection, &connection, &slot))
         return NULL;
     if (!self->arena && !(self->arena = PyMem_Malloc(sizeof *self->arena)))
         return PyErr_NoMemory();
-    ipcrt_arena_init(self->arena, &session->core, slot % IPCRT_ARENAS, self->bytes, self->size);
+    ipcrt_arena_init(self->arena, connection->core.lanes, slot % IPCRT_ARENAS, self->bytes,
+                     self->size);
     Py_RETURN_NONE;
 }
 
-/* It is made ahead of need, to spare a descriptor. Without it, lease_make_private fails. */
+/* The private mapping is made ahead of need, to spare a descriptor. Without it, lease_make_private
+ * fails. */
 static PyObject *mapping_add_copy_on_write(Mapping *self, PyObject *args) {
     int fd;
     if (!PyArg_ParseTuple(args, "i", &fd))
@@ -81,7 +82,7 @@ Lease *lease_new(Mapping *mapping, uint8_t *bytes, size_t size) {
     self->mapping = (Mapping *)Py_NewRef(mapping);
     self->bytes = bytes;
     self->size = size;
-    self->session = NULL;
+    self->connection = NULL;
     self->forks = glue.forks;
     self->whole_pages = 0;
     self->parked = NULL;
@@ -112,9 +113,9 @@ static void lease_dealloc(Lease *self) {
     bool reusable = !self->parked || pages_move(self->parked, self->bytes, self->whole_pages, 0);
     if (self->mapping->arena && reusable)
         ipcrt_arena_hold(self->mapping->arena, (size_t)(self->bytes - self->mapping->bytes), -1);
-    if (self->session) {
-        session_release(self->session, self->loan, self->forks != glue.forks);
-        Py_DECREF(self->session);
+    if (self->connection) {
+        ipcrt_connection_release(&self->connection->core, self->number, self->forks != glue.forks);
+        Py_DECREF(self->connection);
     }
     Py_DECREF(self->mapping);
     object_free(self);

@@ -1,5 +1,5 @@
-/* Message and Origin. Fields become Python objects only when they are asked for. The methods that
- * are not per-message work are added by ipcrt/_client/message.py. */
+/* Making and freeing a Message, and the Origin that it shares with others. Fields become Python
+ * objects only when they are asked for: see message_type.c. */
 #include "glue.h"
 
 Origin *origin_new(const void *bytes, size_t size) {
@@ -25,27 +25,27 @@ static PyType_Spec origin_spec = {"ipcrt._glue.Origin", sizeof(Origin), 0,
                                   Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
                                   (PyType_Slot[]){{Py_tp_dealloc, origin_dealloc}, {0}}};
 
-/* The interpreter's allocator is slow at freeing and making a batch of these over and over. */
+/* The interpreter's allocator is slow at freeing and making a batch of messages over and over. */
 static struct {
     Message *at[1024];
     size_t count;
 } spare_messages;
 
-static inline Message *message_allocate(bool lent) {
-    PyTypeObject *type = lent ? glue.LentMessage : glue.Message;
+static inline Message *message_allocate(bool leased) {
+    PyTypeObject *type = leased ? glue.LeasedMessage : glue.Message;
     if (!spare_messages.count)
         return PyObject_New(Message, type);
     return (Message *)PyObject_Init(OBJECT(spare_messages.at[--spare_messages.count]), type);
 }
 
-/* Copies the body, unless there is a `lender` to keep it in. */
-Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *origin,
-                     const uint8_t *payload, Mapping *lender) {
-    Message *self = message_allocate(lender);
+/* Copies the body, unless it can stay in `mapping`. */
+Message *message_new(Connection *connection, const struct ipcrt_offer *offer, Origin *origin,
+                     const uint8_t *payload, Mapping *mapping) {
+    Message *self = message_allocate(mapping);
     if (UNLIKELY(!self))
         return NULL;
     self->origin = (Origin *)Py_NewRef(origin);
-    self->session = (Session *)Py_NewRef(session);
+    self->connection = (Connection *)Py_NewRef(connection);
     self->tail = self->headers = self->owner = NULL;
     self->shape = offer->shape;
     self->serial = offer->serial;
@@ -55,12 +55,12 @@ Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *
     self->deliveries = offer->deliveries;
     self->priority = offer->priority;
     self->outcome = offer->outcome;
-    self->flags = offer->record.flags & (lender ? 0xff : ~IPCRT_LENT);
-    self->settlement = FINAL;
-    if (UNLIKELY(lender)) {
-        Lease *lease = lease_new(lender, (uint8_t *)payload, offer->shape.body);
+    self->flags = offer->record.flags & (mapping ? 0xff : ~IPCRT_LENT);
+    self->ack_state = FINAL;
+    if (UNLIKELY(mapping)) {
+        Lease *lease = lease_new(mapping, (uint8_t *)payload, offer->shape.body);
         if (lease)
-            lease->loan = offer->loan;
+            lease->number = offer->loan;
         self->body = OBJECT(lease);
     } else {
         self->body = PyBytes_FromStringAndSize((const char *)payload, offer->shape.body);
@@ -74,12 +74,12 @@ Message *message_new(Session *session, const struct ipcrt_offer *offer, Origin *
     return self;
 }
 
-static void message_dealloc(Message *self) {
+void message_dealloc(Message *self) {
     Py_XDECREF(self->body);
     Py_XDECREF(self->tail);
     Py_XDECREF(self->headers);
     Py_DECREF(self->origin);
-    Py_DECREF(self->session);
+    Py_DECREF(self->connection);
     Py_XDECREF(self->owner);
     PyTypeObject *type = Py_TYPE(self);
     if (spare_messages.count < COUNT_OF(spare_messages.at))
@@ -90,12 +90,12 @@ static void message_dealloc(Message *self) {
 }
 
 static PyObject *message_browsed(PyObject *Py_UNUSED(module), PyObject *args) {
-    Session *session;
+    Connection *connection;
     const char *encoded_offer, *encoded_origin;
     Py_ssize_t offer_size, origin_size;
     Py_buffer payload;
-    if (!PyArg_ParseTuple(args, "O!y#y#y*", glue.Session, &session, &encoded_offer, &offer_size,
-                          &encoded_origin, &origin_size, &payload))
+    if (!PyArg_ParseTuple(args, "O!y#y#y*", glue.Connection, &connection, &encoded_offer,
+                          &offer_size, &encoded_origin, &origin_size, &payload))
         return NULL;
     struct ipcrt_offer offer = {0};
     memcpy(&offer, encoded_offer, MIN((size_t)offer_size, sizeof offer));
@@ -103,67 +103,18 @@ static PyObject *message_browsed(PyObject *Py_UNUSED(module), PyObject *args) {
     Message *self = NULL;
     if (ipcrt_shape_size(offer.shape) > (size_t)payload.len)
         PyErr_Format(PyExc_ValueError, "the payload is shorter than its offer says");
-    else if (origin && (self = message_new(session, &offer, origin, payload.buf, NULL)))
-        self->settlement = BROWSED;
+    else if (origin && (self = message_new(connection, &offer, origin, payload.buf, NULL)))
+        self->ack_state = BROWSED;
     Py_XDECREF(origin);
     PyBuffer_Release(&payload);
     return OBJECT(self);
 }
 
-#define GETTER(name) static PyObject *message_##name(Message *self, void *Py_UNUSED(unused))
-
-GETTER(body) {
-    if (UNLIKELY(!PyBytes_CheckExact(self->body))) {
-        Lease *lease = (Lease *)self->body;
-        PyObject *bytes = PyBytes_FromStringAndSize((char *)lease->bytes, (Py_ssize_t)lease->size);
-        if (!bytes)
-            return NULL;
-        Py_SETREF(self->body, bytes);
-    }
-    return Py_NewRef(self->body);
-}
-
-GETTER(view) { return PyMemoryView_FromObject(self->body); }
-GETTER(persistent) { return PyBool_FromLong(self->flags & IPCRT_PERSISTENT); }
-GETTER(created) { return PyFloat_FromDouble((double)self->created_ns / 1e9); }
-
-GETTER(expires) {
-    if (!self->expires_ns || self->outcome)
-        Py_RETURN_NONE;
-    uint64_t left_ns = self->expires_ns - (uint64_t)self->session->clock_offset_ns - monotonic_ns();
-    return PyFloat_FromDouble((double)(clock_ns(CLOCK_REALTIME) + left_ns) / 1e9);
-}
-
-GETTER(_all_headers) {
-    if (!self->shape.headers)
-        return PyDict_New();
-    return PyObject_CallFunction(glue.decode_headers, "y#", PyBytes_AS_STRING(self->tail),
-                                 (Py_ssize_t)self->shape.headers);
-}
-
-GETTER(headers) {
-    if (self->headers)
-        return Py_NewRef(self->headers);
-    PyObject *headers = message__all_headers(self, NULL);
-    if (headers && self->shape.content == IPCRT_ARRAY &&
-        PyDict_DelItemString(headers, ARRAY_HEADER))
-        PyErr_Clear();
-    Py_XSETREF(self->headers, Py_XNewRef(headers));
-    return headers;
-}
-
-GETTER(correlation_id) {
-    if (!self->shape.correlation)
-        Py_RETURN_NONE;
-    return PyUnicode_DecodeUTF8(PyBytes_AS_STRING(self->tail) + self->shape.headers,
-                                self->shape.correlation, "replace");
-}
-
 PyObject *message_origin_field(Message *self, void *field) {
     Origin *origin = self->origin;
     if (UNLIKELY(!origin->decoded)) {
-        PyObject *decoded =
-            PyObject_CallFunctionObjArgs(glue.decode_origin, self->session, origin->encoded, NULL);
+        PyObject *decoded = PyObject_CallFunctionObjArgs(glue.decode_origin, self->connection,
+                                                         origin->encoded, NULL);
         if (!decoded)
             return NULL;
         Py_XSETREF(origin->decoded, decoded);
@@ -171,86 +122,8 @@ PyObject *message_origin_field(Message *self, void *field) {
     return Py_XNewRef(PyTuple_GetItem(origin->decoded, (Py_ssize_t)field));
 }
 
-static PyObject *message_ack(Message *self, PyObject *Py_UNUSED(unused)) {
-    if (self->settlement == FINAL)
-        Py_RETURN_NONE;
-    if (LIKELY(self->settlement == UNSETTLED &&
-               message_post_settlement(self, IPCRT_ACK, 0, NULL, 0)))
-        Py_RETURN_NONE;
-    return PyObject_CallMethod(OBJECT(self), "_settle", "iy", IPCRT_ACK, "");
+struct ipcrt_id message_identity(const Message *self) {
+    struct ipcrt_id id = {.serial = self->serial};
+    memcpy(&id.prefix, PyBytes_AS_STRING(self->origin->encoded), sizeof id.prefix);
+    return id;
 }
-
-static PyObject *message_enter(PyObject *self, PyObject *Py_UNUSED(unused)) {
-    return Py_NewRef(self);
-}
-
-static PyObject *message_exit(Message *self, PyObject *const *args, Py_ssize_t count) {
-    if (self->settlement != UNSETTLED)
-        Py_RETURN_NONE;
-    if (count && args[0] != Py_None)
-        return PyObject_CallMethod(OBJECT(self), "_give_back", NULL);
-    return message_ack(self, NULL);
-}
-
-#define FIELD(name, index) {name, (getter)message_origin_field, NULL, NULL, (void *)index}
-#define COMPUTED(name) {#name, (getter)message_##name, NULL, NULL, NULL}
-#define PRIVATE(name, field, code, flags) {name, code, offsetof(Message, field), flags, NULL}
-
-static PyGetSetDef message_getters[] = {
-    COMPUTED(view),
-    COMPUTED(persistent),
-    COMPUTED(created),
-    COMPUTED(expires),
-    COMPUTED(headers),
-    COMPUTED(_all_headers),
-    COMPUTED(correlation_id),
-    FIELD("sender", SENDER_FIELD),
-    FIELD("to", TO_FIELD),
-    FIELD("type", TYPE_FIELD),
-    FIELD("path", PATH_FIELD),
-    FIELD("topic", TOPIC_FIELD),
-    FIELD("_id_prefix", PREFIX_FIELD),
-    FIELD("_reply_to", REPLY_TO_FIELD),
-    {"_settlement", (getter)message_get_settlement, (setter)message_assign_settlement, NULL, NULL},
-    {0}};
-
-static PyMemberDef message_members[] = {MEMBER(Message, body, T_OBJECT_EX, READONLY),
-                                        MEMBER(Message, priority, T_UBYTE, READONLY),
-                                        MEMBER(Message, deliveries, T_USHORT, READONLY),
-                                        PRIVATE("_serial", serial, T_ULONGLONG, READONLY),
-                                        PRIVATE("_handle", handle, T_UINT, READONLY),
-                                        PRIVATE("_flags", flags, T_UBYTE, READONLY),
-                                        PRIVATE("_outcome", outcome, T_UBYTE, READONLY),
-                                        PRIVATE("_died_ns", expires_ns, T_ULONGLONG, READONLY),
-                                        PRIVATE("_content", shape.content, T_UBYTE, READONLY),
-                                        PRIVATE("_session", session, T_OBJECT, READONLY),
-                                        {0}};
-
-static PyMethodDef message_methods[] = {
-    {"ack", METHOD(message_ack), METH_NOARGS, "Say that the message has been dealt with."},
-    {"reply", METHOD(message_reply), METH_FASTCALL | METH_KEYWORDS,
-     "reply($self, body, *, type=None, headers=None, priority=4, ttl=None, timeout=None)\n--\n\n"
-     "Answer a request. It does not raise because the asker has gone."},
-    {"_reply_now", METHOD(message_reply_now), METH_FASTCALL | METH_KEYWORDS, NULL},
-    {"_post", METHOD(message_post_method), METH_VARARGS, NULL},
-    {"_change_settlement", METHOD(message_change_settlement), METH_VARARGS, NULL},
-    {"__enter__", METHOD(message_enter), METH_NOARGS, NULL},
-    {"__exit__", METHOD(message_exit), METH_FASTCALL, NULL},
-    {0}};
-
-static PyType_Spec message_spec = {
-    "ipcrt.Message", sizeof(Message), 0,
-    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    (PyType_Slot[]){{Py_tp_doc, "A message that was taken or browsed."},
-                    {Py_tp_dealloc, message_dealloc},
-                    {Py_tp_getset, message_getters},
-                    {Py_tp_members, message_members},
-                    {Py_tp_methods, message_methods},
-                    {0}}};
-
-/* A subclass, so that the usual `body` can be a plain slot, which the interpreter reads at once. */
-static PyType_Spec lent_message_spec = {
-    "ipcrt.Message", sizeof(Message), 0, Py_TPFLAGS_DEFAULT | Py_TPFLAGS_DISALLOW_INSTANTIATION,
-    (PyType_Slot[]){{Py_tp_dealloc, message_dealloc},
-                    {Py_tp_getset, (PyGetSetDef[]){COMPUTED(body), {0}}},
-                    {0}}};

@@ -3,37 +3,38 @@
 
 typedef struct {
     PyObject_HEAD
-    PyObject *connection, *ticket, *to;
+    PyObject *connection, *completion, *to;
 } Receipt;
 
-PyObject *receipt_new(PyTypeObject *type, PyObject *connection, PyObject *ticket, PyObject *to) {
+PyObject *receipt_new(PyTypeObject *type, PyObject *connection, PyObject *completion,
+                      PyObject *to) {
     Receipt *self = (Receipt *)type->tp_alloc(type, 0);
     if (self) {
         self->connection = Py_NewRef(connection);
-        self->ticket = Py_NewRef(ticket);
+        self->completion = Py_NewRef(completion);
         self->to = Py_NewRef(to);
     }
     return OBJECT(self);
 }
 
 static PyObject *receipt_call(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
-    PyObject *connection, *ticket, *to;
-    return PyArg_ParseTuple(args, "OOO", &connection, &ticket, &to)
-               ? receipt_new(type, connection, ticket, to)
+    PyObject *connection, *completion, *to;
+    return PyArg_ParseTuple(args, "OOO", &connection, &completion, &to)
+               ? receipt_new(type, connection, completion, to)
                : NULL;
 }
 
 static void receipt_dealloc(Receipt *self) {
     Py_DECREF(self->connection);
-    Py_DECREF(self->ticket);
+    Py_DECREF(self->completion);
     Py_DECREF(self->to);
     object_free(self);
 }
 
-#define RECEIPT_MEMBER(field) {"_" #field, T_OBJECT_EX, offsetof(Receipt, field), READONLY, NULL}
+#define RECEIPT_MEMBER(field) MEMBER_AT(Receipt, "_" #field, field, T_OBJECT_EX, READONLY)
 
 static PyMemberDef receipt_members[] = {
-    RECEIPT_MEMBER(connection), RECEIPT_MEMBER(ticket), RECEIPT_MEMBER(to), {0}};
+    RECEIPT_MEMBER(connection), RECEIPT_MEMBER(completion), RECEIPT_MEMBER(to), {0}};
 
 static PyType_Spec receipt_spec = {"ipcrt._glue.Receipt", sizeof(Receipt), 0,
                                    Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE,

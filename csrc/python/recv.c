@@ -16,21 +16,21 @@ static struct signature recv_many_signature = {"recv_many", 0, 1, {RECV_NAMES, "
 
 typedef struct {
     PyObject_HEAD
-    Endpoint *endpoint;
+    App *app;
     PyObject *values[RECV_TIMEOUT];
-    Py_ssize_t most;
+    Py_ssize_t max;
     double deadline; /* relative until it has to wait */
     bool waited;
-    Session *session;
+    Connection *connection;
     Feed *feed; /* where Python found an offer, or where the first try found none */
     unsigned short generation;
 } Receiver;
 
-static inline Feed *feed_for(Session *session, PyObject **values) {
+static inline Feed *feed_for(Connection *connection, PyObject **values) {
     if (is_given(values[ID]) || is_given(values[OF_CORRELATION]) || is_given(values[ANY_OF]) ||
         (values[QUEUE] && !PyUnicode_Check(values[QUEUE]) && values[QUEUE] != Py_None))
         return NULL;
-    Feed *last = (Feed *)session->last_feed;
+    Feed *last = (Feed *)connection->last_feed;
     if (LIKELY(last && !last->retired &&
                key_is(last->key, values[QUEUE], values[SENDER], values[OF_TYPE])))
         return (Feed *)Py_NewRef(last);
@@ -38,40 +38,41 @@ static inline Feed *feed_for(Session *session, PyObject **values) {
                         ? PyTuple_Pack(3, or_none(values[QUEUE]), or_none(values[SENDER]),
                                        or_none(values[OF_TYPE]))
                         : Py_NewRef(or_none(values[QUEUE]));
-    return look_up(session->feeds, key, &session->last_feed);
+    return look_up(connection->feeds, key, &connection->last_feed);
 }
 
 /* Asks, and waits for the feed to change. 1: it has. 0: Python must go on. -1: an exception. */
-static int feed_await(Session *session, Feed *feed, uint64_t mark, long demand, double deadline) {
-    if (!ipcrt_session_usable(&session->core) || feed->retired || is_given(feed->missing) ||
+static int feed_await(Connection *connection, Feed *feed, uint64_t mark, long demand,
+                      double deadline) {
+    if (!ipcrt_connection_usable(&connection->core) || feed->retired || is_given(feed->missing) ||
         is_past(deadline) ||
-        ipcrt_session_note(&session->core, IPCRT_WANT, 0, feed->slot, NULL, 0) == NEVER)
+        ipcrt_connection_note(&connection->core, IPCRT_WANT, 0, feed->slot, NULL, 0) == NEVER)
         return 0;
-    feed_add_demand(session, feed, demand);
+    feed_add_demand(connection, feed, demand);
     feed->users++;
-    ipcrt_session_publish(&session->core);
+    ipcrt_connection_publish(&connection->core);
     int changed;
     for (;;) {
-        uint32_t seen = ipcrt_session_signal(&session->core);
-        bool attention = session_pump(session) || feed->retired;
-        changed = !attention && ipcrt_inlet_mark(&feed->inlet) != mark;
+        uint32_t seen = ipcrt_connection_signal(&connection->core);
+        bool attention = connection_drain(connection) || feed->retired;
+        changed = !attention && ipcrt_reader_mark(&feed->reader) != mark;
         if (changed || attention || is_past(deadline) ||
-            (changed = session_wait(session, seen, deadline) ? 0 : -1))
+            (changed = connection_wait(connection, seen, deadline) ? 0 : -1))
             break;
     }
     feed->users--;
-    feed_add_demand(session, feed, -demand);
+    feed_add_demand(connection, feed, -demand);
     return changed;
 }
 
 /* None leaves the rest to Python. */
-COLD static PyObject *feed_receive(Endpoint *endpoint, Session *session, Feed *feed,
-                                   Py_ssize_t most, double deadline) {
+COLD static PyObject *feed_receive(App *app, Connection *connection, Feed *feed, Py_ssize_t max,
+                                   double deadline) {
     for (;;) {
-        uint64_t mark = ipcrt_inlet_mark(&feed->inlet);
-        PyObject *taken = feed_take(session, feed, most, endpoint);
+        uint64_t mark = ipcrt_reader_mark(&feed->reader);
+        PyObject *taken = feed_take(connection, feed, max, app);
         int changed =
-            taken == Py_None ? feed_await(session, feed, mark, MAX(most, 1), deadline) : 0;
+            taken == Py_None ? feed_await(connection, feed, mark, MAX(max, 1), deadline) : 0;
         if (!changed)
             return taken;
         Py_DECREF(taken);
@@ -80,56 +81,56 @@ COLD static PyObject *feed_receive(Endpoint *endpoint, Session *session, Feed *f
     }
 }
 
-static bool most_parse(PyObject *value, Py_ssize_t *most) {
-    *most = value ? PyNumber_AsSsize_t(value, NULL) : 256;
-    if (*most < 1 && !PyErr_Occurred())
+static bool max_parse(PyObject *value, Py_ssize_t *max) {
+    *max = value ? PyNumber_AsSsize_t(value, NULL) : 256;
+    if (*max < 1 && !PyErr_Occurred())
         PyErr_Format(PyExc_ValueError, "max must be 1 or more, not %R", value);
-    *most = MIN(*most, IPCRT_MAX_BATCH);
-    return *most >= 1;
+    *max = MIN(*max, IPCRT_MAX_BATCH);
+    return *max >= 1;
 }
 
 static inline bool recv_parse(PyObject *const *args, Py_ssize_t count, PyObject *keywords,
-                              bool many, PyObject **values, Py_ssize_t *most, double *timeout) {
-    *most = 0;
+                              bool many, PyObject **values, Py_ssize_t *max, double *timeout) {
+    *max = 0;
     *timeout = INFINITY;
     return !(count || keywords || many) ||
            (arguments_parse(many ? &recv_many_signature : &recv_signature, args, count, keywords,
                             values) &&
             seconds_parse(values[RECV_TIMEOUT], "timeout", timeout) &&
-            (!many || most_parse(values[RECV_MAX], most)));
+            (!many || max_parse(values[RECV_MAX], max)));
 }
 
 /* The usual course. With None, `*deadline` has become absolute, and `*empty` may be a feed. */
-static inline PyObject *recv_try(Endpoint *self, PyObject **values, Py_ssize_t most,
-                                 double *deadline, Feed **empty) {
-    Session *session = (Session *)Py_XNewRef(self->connection);
-    Feed *feed =
-        session && session->unacked < session->unacked_mark ? feed_for(session, values) : NULL;
-    PyObject *result = feed ? feed_take(session, feed, most, self) : Py_NewRef(Py_None);
+static inline PyObject *recv_try(App *self, PyObject **values, Py_ssize_t max, double *deadline,
+                                 Feed **empty) {
+    Connection *connection = (Connection *)Py_XNewRef(self->connection);
+    Feed *feed = connection && connection->unacked < connection->unacked_threshold
+                     ? feed_for(connection, values)
+                     : NULL;
+    PyObject *result = feed ? feed_take(connection, feed, max, self) : Py_NewRef(Py_None);
     if (UNLIKELY(result == Py_None)) {
         *deadline = deadline_after(*deadline);
         if (feed && self->may_wait)
-            Py_SETREF(result, feed_receive(self, session, feed, most, *deadline));
+            Py_SETREF(result, feed_receive(self, connection, feed, max, *deadline));
         else if (feed && empty)
             Py_XSETREF(*empty, (Feed *)Py_NewRef(feed));
     }
     Py_XDECREF(feed);
-    Py_XDECREF(session);
+    Py_XDECREF(connection);
     return result;
 }
 
-static Receiver *receiver_new(Endpoint *endpoint, PyObject **values, Py_ssize_t most,
-                              double deadline) {
+static Receiver *receiver_new(App *app, PyObject **values, Py_ssize_t max, double deadline) {
     Receiver *self = PyObject_New(Receiver, glue.Receiver);
     if (!self)
         return NULL;
-    self->endpoint = (Endpoint *)Py_NewRef(endpoint);
+    self->app = (App *)Py_NewRef(app);
     for (size_t i = 0; i < COUNT_OF(self->values); i++)
         self->values[i] = Py_XNewRef(values[i]);
-    self->most = most;
+    self->max = max;
     self->deadline = deadline;
     self->waited = false;
-    self->session = NULL;
+    self->connection = NULL;
     self->feed = NULL;
     return self;
 }
@@ -138,33 +139,33 @@ static void receiver_dealloc(Receiver *self) {
     for (size_t i = 0; i < COUNT_OF(self->values); i++)
         Py_XDECREF(self->values[i]);
     Py_XDECREF(self->feed);
-    Py_XDECREF(self->session);
-    Py_DECREF(self->endpoint);
+    Py_XDECREF(self->connection);
+    Py_DECREF(self->app);
     object_free(self);
 }
 
 /* None if the offer that Python found has gone, or its feed has been given another selector. */
 static PyObject *receiver_take_found(Receiver *self) {
-    Session *session = self->session;
+    Connection *connection = self->connection;
     Feed *feed = self->feed;
-    self->session = NULL;
+    self->connection = NULL;
     self->feed = NULL;
-    PyObject *result = session && feed->generation == self->generation
-                           ? feed_take(session, feed, self->most, self->endpoint)
+    PyObject *result = connection && feed->reader.generation == self->generation
+                           ? feed_take(connection, feed, self->max, self->app)
                            : Py_NewRef(Py_None);
     Py_XDECREF(feed);
-    Py_XDECREF(session);
+    Py_XDECREF(connection);
     return result;
 }
 
-/* None only if the endpoint may not wait. */
+/* None only if the app may not wait. */
 static inline PyObject *receiver_take(Receiver *self) {
-    PyObject *result = self->waited ? receiver_take_found(self)
-                                    : recv_try(self->endpoint, self->values, self->most,
-                                               &self->deadline, &self->feed);
+    PyObject *result =
+        self->waited ? receiver_take_found(self)
+                     : recv_try(self->app, self->values, self->max, &self->deadline, &self->feed);
     self->waited = true;
-    while (UNLIKELY(result == Py_None) && self->endpoint->may_wait) {
-        Py_SETREF(result, PyObject_CallMethod(OBJECT(self->endpoint), "_await_offer", "O", self));
+    while (UNLIKELY(result == Py_None) && self->app->may_wait) {
+        Py_SETREF(result, PyObject_CallMethod(OBJECT(self->app), "_await_offer", "O", self));
         if (result)
             Py_SETREF(result, receiver_take_found(self));
     }
@@ -205,13 +206,13 @@ static PyObject *receiver_selectors(Receiver *self, void *Py_UNUSED(unused)) {
 }
 
 static PyObject *receiver_found(Receiver *self, PyObject *args) {
-    Session *session;
+    Connection *connection;
     Feed *feed;
-    if (!PyArg_ParseTuple(args, "O!O!", glue.Session, &session, glue.Feed, &feed))
+    if (!PyArg_ParseTuple(args, "O!O!", glue.Connection, &connection, glue.Feed, &feed))
         return NULL;
-    self->generation = feed->generation;
+    self->generation = feed->reader.generation;
     Py_XSETREF(self->feed, (Feed *)Py_NewRef(feed));
-    Py_XSETREF(self->session, (Session *)Py_NewRef(session));
+    Py_XSETREF(self->connection, (Connection *)Py_NewRef(connection));
     Py_RETURN_NONE;
 }
 
@@ -223,8 +224,8 @@ static PyGetSetDef receiver_getters[] = {
     {0}};
 
 static PyMemberDef receiver_members[] = {
-    {"queue", T_OBJECT, offsetof(Receiver, values[QUEUE]), READONLY, NULL},
-    MEMBER(Receiver, most, T_PYSSIZET, READONLY),
+    MEMBER_AT(Receiver, "queue", values[QUEUE], T_OBJECT, READONLY),
+    MEMBER(Receiver, max, T_PYSSIZET, READONLY),
     MEMBER(Receiver, deadline, T_DOUBLE, READONLY),
     MEMBER(Receiver, feed, T_OBJECT, READONLY),
     {0}};
@@ -239,29 +240,28 @@ static PyType_Spec receiver_spec = {
                      (PyMethodDef[]){{"found", METHOD(receiver_found), METH_VARARGS, NULL}, {0}}},
                     {0}}};
 
-static inline PyObject *endpoint_prepare(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                         PyObject *keywords, bool many) {
+static inline PyObject *app_prepare(App *self, PyObject *const *args, Py_ssize_t count,
+                                    PyObject *keywords, bool many) {
     PyObject *values[RECV_ARGUMENTS] = {0};
-    Py_ssize_t most;
+    Py_ssize_t max;
     double timeout;
-    return recv_parse(args, count, keywords, many, values, &most, &timeout)
-               ? OBJECT(receiver_new(self, values, most, timeout))
+    return recv_parse(args, count, keywords, many, values, &max, &timeout)
+               ? OBJECT(receiver_new(self, values, max, timeout))
                : NULL;
 }
 
-static PyObject *endpoint_receiver(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                   PyObject *keywords) {
-    return endpoint_prepare(self, args, count, keywords, false);
+PyObject *app_receiver(App *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    return app_prepare(self, args, count, keywords, false);
 }
 
-static PyObject *endpoint_batch_receiver(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                         PyObject *keywords) {
-    return endpoint_prepare(self, args, count, keywords, true);
+PyObject *app_batch_receiver(App *self, PyObject *const *args, Py_ssize_t count,
+                             PyObject *keywords) {
+    return app_prepare(self, args, count, keywords, true);
 }
 
-COLD static PyObject *recv_in_python(Endpoint *self, PyObject **values, Py_ssize_t most,
+COLD static PyObject *recv_in_python(App *self, PyObject **values, Py_ssize_t max,
                                      double deadline) {
-    Receiver *receiver = receiver_new(self, values, most, deadline);
+    Receiver *receiver = receiver_new(self, values, max, deadline);
     if (!receiver)
         return NULL;
     receiver->waited = true;
@@ -270,25 +270,24 @@ COLD static PyObject *recv_in_python(Endpoint *self, PyObject **values, Py_ssize
     return result;
 }
 
-static inline PyObject *endpoint_receive(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                         PyObject *keywords, bool many) {
+static inline PyObject *app_receive(App *self, PyObject *const *args, Py_ssize_t count,
+                                    PyObject *keywords, bool many) {
     PyObject *values[RECV_ARGUMENTS] = {0};
-    Py_ssize_t most;
+    Py_ssize_t max;
     double deadline;
-    if (!recv_parse(args, count, keywords, many, values, &most, &deadline))
+    if (!recv_parse(args, count, keywords, many, values, &max, &deadline))
         return NULL;
-    PyObject *result = recv_try(self, values, most, &deadline, NULL);
+    PyObject *result = recv_try(self, values, max, &deadline, NULL);
     if (UNLIKELY(result == Py_None))
-        Py_SETREF(result, recv_in_python(self, values, most, deadline));
+        Py_SETREF(result, recv_in_python(self, values, max, deadline));
     return result;
 }
 
-HOT static PyObject *endpoint_recv(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                   PyObject *keywords) {
-    return endpoint_receive(self, args, count, keywords, false);
+HOT PyObject *app_recv(App *self, PyObject *const *args, Py_ssize_t count, PyObject *keywords) {
+    return app_receive(self, args, count, keywords, false);
 }
 
-HOT static PyObject *endpoint_recv_many(Endpoint *self, PyObject *const *args, Py_ssize_t count,
-                                        PyObject *keywords) {
-    return endpoint_receive(self, args, count, keywords, true);
+HOT PyObject *app_recv_many(App *self, PyObject *const *args, Py_ssize_t count,
+                            PyObject *keywords) {
+    return app_receive(self, args, count, keywords, true);
 }

@@ -5,7 +5,7 @@
 #include <stdatomic.h>
 
 /* Two 64-byte lines, since some processors fetch them in pairs. */
-#define OWN_LINE _Alignas(128)
+#define CACHE_ALIGNED _Alignas(128)
 
 #define LOAD(word) atomic_load_explicit(&(word), memory_order_relaxed)
 #define STORE(word, value) atomic_store_explicit(&(word), value, memory_order_relaxed)

@@ -43,7 +43,7 @@ enum ipcrt_record_kind {
     IPCRT_WANT,        /* argument: feed */
     IPCRT_ACK,         /* argument: handle */
     IPCRT_NACK,        /* argument: handle; payload: the delay, if one was given */
-    IPCRT_RELEASE,     /* argument: loan */
+    IPCRT_RELEASE,     /* argument: lease */
     IPCRT_FINISH,      /* argument: the feed that the task came from */
     IPCRT_DEAD_LETTER, /* argument: the handle of a message that is too large for its broker */
     /* in FIFOIn */
@@ -125,6 +125,20 @@ enum ipcrt_queue_kind {
     IPCRT_OUTBOUND_QUEUE,     /* frames for one link */
     IPCRT_OUTGOING_QUEUE,     /* messages for a broker */
     IPCRT_REPLICATED_QUEUE,   /* copies of a broker's messages */
+};
+
+/* An origin is an id prefix of 8 bytes and then these texts, each ended by a NUL. The store and the
+ * wire keep this order, so a new field goes last. ipcrt/_protocol/origin.py describes each. */
+enum ipcrt_origin_field {
+    IPCRT_SENDER_FIELD,
+    IPCRT_TYPE_FIELD,
+    IPCRT_TO_FIELD,
+    IPCRT_CONFIRM_TO_FIELD,
+    IPCRT_TOPIC_FIELD,
+    IPCRT_PATH_FIELD,
+    IPCRT_EPOCH_FIELD,
+    IPCRT_RELAY_FIELD,
+    IPCRT_REPLY_TO_FIELD,
 };
 
 /* How a body is to be decoded. The store keeps these numbers. */

@@ -3,6 +3,7 @@
 #define IPCRT_IDENTITY_H
 
 #include "base.h"
+#include "constants.h"
 
 #define IPCRT_ID_DIGITS 32
 
@@ -17,7 +18,7 @@ static inline void ipcrt_id_format(struct ipcrt_id id, char *digits) {
     }
 }
 
-/* Other text gives some id, which is as good as a wrong one. */
+/* Text that is not hexadecimal gives some id, which is as good as a wrong one. */
 static inline struct ipcrt_id ipcrt_id_parse(const uint8_t *digits) {
     struct ipcrt_id id = {0};
     for (unsigned i = 0; i < 16; i++) {
@@ -27,17 +28,9 @@ static inline struct ipcrt_id ipcrt_id_parse(const uint8_t *digits) {
     return id;
 }
 
-/* The places of the text fields that C reads. ipcrt/_protocol/origin.py has them all. */
-enum ipcrt_origin_field {
-    IPCRT_TO_FIELD = 2,
-    IPCRT_TOPIC_FIELD = 4,
-    IPCRT_PATH_FIELD = 5,
-    IPCRT_EPOCH_FIELD = 6,
-    IPCRT_REPLY_TO_FIELD = 8
-};
-
 /* `origin` must end with a NUL. A field that it lacks is empty. */
-static inline const char *ipcrt_origin_field(const char *origin, size_t size, unsigned index) {
+static inline const char *ipcrt_origin_field(const char *origin, size_t size,
+                                             enum ipcrt_origin_field index) {
     const char *field = origin + sizeof(uint64_t);
     for (; index && field < origin + size; index--)
         field += strlen(field) + 1;

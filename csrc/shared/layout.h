@@ -85,29 +85,31 @@ struct ipcrt_grant {
 };
 
 struct ipcrt_feed_state {
-    OWN_LINE _Atomic uint64_t cursor; /* the app advances it to take, the dispatcher to recall */
-    _Atomic uint32_t demand;          /* how many messages the app is waiting for now */
-    OWN_LINE _Atomic uint64_t head;
+    CACHE_ALIGNED _Atomic uint64_t
+        cursor;              /* the app advances it to take, the dispatcher to recall */
+    _Atomic uint32_t demand; /* how many messages the app is waiting for now */
+    CACHE_ALIGNED _Atomic uint64_t head;
     _Atomic uint32_t delegated; /* set once any app has finished a task that it did not take */
 };
 
 struct ipcrt_lanes {
     /* written by the app */
-    OWN_LINE _Atomic uint64_t out_head;
+    CACHE_ALIGNED _Atomic uint64_t out_head;
     _Atomic uint64_t magic;
-    OWN_LINE _Atomic uint64_t event_tail;
+    CACHE_ALIGNED _Atomic uint64_t event_tail;
     /* set by the side that sleeps, cleared by the side that rings */
-    OWN_LINE _Atomic uint32_t app_asleep;
-    OWN_LINE _Atomic uint32_t parked;
-    _Atomic uint32_t dozing; /* it will look soon anyway: ring only before waiting for an answer */
+    CACHE_ALIGNED _Atomic uint32_t app_asleep;
+    CACHE_ALIGNED _Atomic uint32_t parked;
+    _Atomic uint32_t
+        dozing; /* the dispatcher will look soon: ring only before waiting for an answer */
     _Atomic uint32_t closed;
     /* written by the dispatcher */
-    OWN_LINE _Atomic uint32_t signal; /* changes after anything below has */
-    _Atomic uint32_t control_count;   /* of messages sent on the control socket */
+    CACHE_ALIGNED _Atomic uint32_t signal; /* changes after anything below has */
+    _Atomic uint32_t control_count;        /* of messages sent on the control socket */
     _Atomic uint64_t event_head;
-    OWN_LINE _Atomic uint64_t out_tail;
-    OWN_LINE _Atomic uint64_t at_risk; /* the app's non-persistent messages that are queued */
-    OWN_LINE struct ipcrt_grant grants[IPCRT_ROUTES];
+    CACHE_ALIGNED _Atomic uint64_t out_tail;
+    CACHE_ALIGNED _Atomic uint64_t at_risk; /* the app's non-persistent messages that are queued */
+    CACHE_ALIGNED struct ipcrt_grant grants[IPCRT_ROUTES];
     struct ipcrt_event events[IPCRT_EVENTS];
     _Atomic uint32_t released[IPCRT_ARENAS][IPCRT_ARENA_PAGES];
     struct ipcrt_feed_state feeds[IPCRT_FEEDS];

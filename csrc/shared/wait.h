@@ -24,8 +24,9 @@
 
 static inline bool ipcrt_kernel_is_short(void) { return errno == ENOMEM || errno == ENOBUFS; }
 
-/* Other failures need no action: a full socket will wake it, and a closed one is seen elsewhere. */
-static inline bool ipcrt_bell_strike(int bell) {
+/* False if the kernel stays short of memory. Other failures need no action: a full socket wakes the
+ * sleeper, and a closed one is seen elsewhere. */
+static inline bool ipcrt_bell_send(int bell) {
     for (int tries = 0; tries < MAX_RINGS; tries++) {
         if (send(bell, "", 1, MSG_DONTWAIT | MSG_NOSIGNAL) > 0 || !ipcrt_kernel_is_short())
             return true;
@@ -35,8 +36,8 @@ static inline bool ipcrt_bell_strike(int bell) {
 }
 
 static inline void ipcrt_bell_ring(_Atomic uint32_t *asleep, int bell) {
-    if (UNLIKELY(OBSERVE(*asleep)) && SWAP(*asleep, 0) && !ipcrt_bell_strike(bell))
-        ANNOUNCE(*asleep, 1); /* It sleeps on, so the next ring must try again. */
+    if (UNLIKELY(OBSERVE(*asleep)) && SWAP(*asleep, 0) && !ipcrt_bell_send(bell))
+        ANNOUNCE(*asleep, 1); /* The sleeper was not woken, so the next ring must try again. */
 }
 
 enum ipcrt_bell_state { IPCRT_BELL_QUIET, IPCRT_BELL_CLOSED, IPCRT_BELL_GARBLED };
@@ -52,41 +53,48 @@ static inline enum ipcrt_bell_state ipcrt_bell_silence(int bell) {
     return IPCRT_BELL_QUIET;
 }
 
-struct ipcrt_patience {
+/* What one waiter has learnt from its recent waits. */
+struct ipcrt_spin_wait {
     uint64_t spin_ns;
     uint64_t crowded_until_ns, crowded_for_ns;
     unsigned long_waits; /* in a row */
 };
 
 /* How long a wait that starts now should yield before it sleeps. */
-static inline uint64_t ipcrt_patience_ns(const struct ipcrt_patience *patience, uint64_t now_ns) {
-    if (patience->long_waits >= 3 || now_ns < patience->crowded_until_ns)
+static inline uint64_t ipcrt_spin_wait_ns(const struct ipcrt_spin_wait *spin, uint64_t now_ns) {
+    if (spin->long_waits >= 3 || now_ns < spin->crowded_until_ns)
         return 0;
-    return MAX(patience->spin_ns, MIN_SPIN_NS);
+    return MAX(spin->spin_ns, MIN_SPIN_NS);
 }
 
-static inline void ipcrt_patience_learn(struct ipcrt_patience *patience, uint64_t waited_ns) {
+static inline void ipcrt_spin_wait_learn(struct ipcrt_spin_wait *spin, uint64_t waited_ns) {
     if (waited_ns > SHORT_WAIT_NS) {
-        patience->long_waits += patience->long_waits < 3;
+        spin->long_waits += spin->long_waits < 3;
         return;
     }
-    patience->long_waits = 0;
+    spin->long_waits = 0;
     uint64_t enough_ns = MIN(waited_ns + waited_ns / 2, SHORT_WAIT_NS);
-    patience->spin_ns = MAX(enough_ns, patience->spin_ns - patience->spin_ns / 16);
+    spin->spin_ns = MAX(enough_ns, spin->spin_ns - spin->spin_ns / 16);
 }
 
 /* Yields once and returns the time. A sleeper preempts a CPU hog, but one who yields waits out the
  * hog's slice; so lost slices suspend yielding, for longer each time they come close together. */
-static inline uint64_t ipcrt_patience_yield(struct ipcrt_patience *patience, uint64_t before_ns) {
+static inline uint64_t ipcrt_spin_wait_yield(struct ipcrt_spin_wait *spin, uint64_t before_ns) {
     sched_yield();
     uint64_t now_ns = monotonic_ns();
     if (UNLIKELY(now_ns - before_ns > LOST_SLICE_NS)) {
-        bool again = before_ns < patience->crowded_until_ns + 2 * MIN_CROWDED_NS;
-        patience->crowded_for_ns =
-            again ? MIN(patience->crowded_for_ns * 4, MAX_CROWDED_NS) : MIN_CROWDED_NS;
-        patience->crowded_until_ns = now_ns + patience->crowded_for_ns;
+        bool again = before_ns < spin->crowded_until_ns + 2 * MIN_CROWDED_NS;
+        spin->crowded_for_ns =
+            again ? MIN(spin->crowded_for_ns * 4, MAX_CROWDED_NS) : MIN_CROWDED_NS;
+        spin->crowded_until_ns = now_ns + spin->crowded_for_ns;
     }
     return now_ns;
 }
 
+#define ipcrt_patience ipcrt_spin_wait
+#define ipcrt_patience_ns ipcrt_spin_wait_ns
+#define ipcrt_patience_learn ipcrt_spin_wait_learn
+#define ipcrt_patience_yield ipcrt_spin_wait_yield
+#define ipcrt_bell_strike ipcrt_bell_send
+#define OWN_LINE CACHE_ALIGNED
 #endif

@@ -1,7 +1,8 @@
-"""The blocking client."""
+"""The blocking app, and what the asyncio app shares with it."""
 
 import os
 import sys
+import threading
 import time
 import warnings
 import weakref
@@ -13,13 +14,16 @@ from typing import Any, Self
 from ipcrt import _glue
 from ipcrt._base import names
 from ipcrt._base.home import Home
-from ipcrt._client import queues, receiving, requesting, sending, subscriptions
-from ipcrt._client.lifeline import Lifeline, Line
-from ipcrt._client.operation import Operation, T, run
-from ipcrt._client.receipt import Receipt
-from ipcrt._client.transaction import Transaction
-from ipcrt._glue import Draft, Endpoint, Message, Receiver, Ticket
-from ipcrt._protocol import settings
+from ipcrt._client.connection import Connection, Reconnector
+from ipcrt._client.exclusion import Exclusion
+from ipcrt._client.messaging import browsing, queues, receiving, requesting, sending, subscriptions
+from ipcrt._client.messaging.batch import Batch
+from ipcrt._client.messaging.receipt import Receipt
+from ipcrt._client.messaging.transaction import Transaction
+from ipcrt._client.operation import FOREVER, Operation, T, run
+from ipcrt._core import lib
+from ipcrt._glue import Completion, Draft, Message, Receiver
+from ipcrt._protocol import control, settings
 from ipcrt._protocol.control import QueueInfo
 from ipcrt._protocol.settings import Match
 from ipcrt.errors import Closed, Error, MessagesLost, Timeout
@@ -35,50 +39,54 @@ def connect(
     **queue_settings: Any,
 ) -> "App":
     """Connect under `name`, or a generated one. The settings are those of the app's own queue."""
-    app = App(new_lifeline(name, home, reconnect_timeout, queue_settings))
+    app = App(new_reconnector(name, home, reconnect_timeout, queue_settings))
     try:
-        run(app._lifeline.open(app))
-        close_when_forgotten(app, app._lifeline)
+        run(app._reconnector.open(app))
+        close_when_forgotten(app, app._reconnector)
         return app
     except BaseException:
-        app._lifeline.abandon()  # The caller will get no app to close, and may want the name again.
+        app._reconnector.abandon()  # The caller gets no app to close, and may want the name again.
         raise
 
 
-def new_lifeline(
+def new_reconnector(
     name: str | None,
     home: str | os.PathLike[str] | None,
     reconnect_timeout: float | None,
     queue_settings: dict[str, Any],
-) -> Lifeline:
+    *,
+    login: str | None = None,
+    acks: bool = False,
+    waits_for_status: bool = False,
+) -> Reconnector:
     _glue.deadline(reconnect_timeout, "reconnect_timeout")
-    return Lifeline(
-        Home.locate(home),
-        None if name is None else str(names.check_own_name(name)),
-        settings.from_keywords(queue_settings),
-        float("inf") if reconnect_timeout is None else reconnect_timeout,
+    located, name = Home.locate(home), None if name is None else str(names.check_own_name(name))
+    hello = control.Hello(
+        lib.IPCRT_PROTOCOL, name, settings.from_keywords(queue_settings), login, acks
     )
+    timeout = FOREVER if reconnect_timeout is None else reconnect_timeout
+    return Reconnector(located, hello, timeout, waits_for_status=waits_for_status)
 
 
-def close_when_forgotten(app: Endpoint, lifeline: Lifeline) -> None:
+def close_when_forgotten(app: _glue.App, reconnector: Reconnector) -> None:
     """Also at exit, so that ending without `close` does not count as a death.
 
     A message that needs an ack or a reply refers to `app`, and so keeps it open.
     """
-    weakref.finalize(app, _close_forgotten, weakref.ref(app), lifeline)
+    weakref.finalize(app, _close_forgotten, weakref.ref(app), reconnector)
 
 
-def _close_forgotten(app: "weakref.ref[Endpoint]", lifeline: Lifeline) -> None:
-    if lifeline.ended:
+def _close_forgotten(app: "weakref.ref[_glue.App]", reconnector: Reconnector) -> None:
+    if reconnector.ended:
         return
     if app() is None:
-        warnings.warn(f"the app {lifeline.name!r} was not closed", ResourceWarning, stacklevel=1)
+        warnings.warn(f"the app {reconnector.name!r} was not closed", ResourceWarning, stacklevel=1)
     if app() is not None and _is_dying_of_an_exception():
-        lifeline.abandon()
+        reconnector.abandon()
         return
     with suppress(Error):
         # It may have been dropped by an exception that ended a thread or a child process.
-        run(lifeline.close(time.monotonic() + _LAST_SECONDS, failed=app() is None))
+        run(reconnector.close(time.monotonic() + _LAST_SECONDS, failed=app() is None))
 
 
 def _is_dying_of_an_exception() -> bool:
@@ -92,50 +100,53 @@ def is_failure(error: BaseException | None) -> bool:
 
 
 def finish_send(
-    lifeline: Lifeline,
+    reconnector: Reconnector,
     draft: Draft,
-    line: Line,
+    connection: Connection,
     interruption: BaseException | None,
-    receipt: Callable[[Line, Ticket, str], T],
+    receipt: Callable[[Connection, Completion, str], T],
 ) -> Operation[Message | T | None]:
     """Whatever the glue has left of a send, a publication, a request or a reply."""
     if draft.purpose == _glue.REQUEST:
-        return (yield from requesting.request(lifeline, draft, line, interruption))
-    ticket = draft.ticket
-    if interruption or not ticket or ticket.status != sending.DONE:
+        return (yield from requesting.request(reconnector, draft, connection, interruption))
+    completion = draft.completion
+    if interruption or not completion or completion.status != sending.DONE:
         sending.digest_key(draft)
-        line, ticket = yield from sending.send(lifeline, draft, line, interruption)
-    return receipt(line, ticket, draft.to) if ticket and draft.flags else None
+        connection, completion = yield from sending.send(
+            reconnector, draft, connection, interruption
+        )
+    return receipt(connection, completion, draft.to) if completion and draft.flags else None
 
 
 class BaseApp:
     """What the blocking and asyncio apps do alike."""
 
-    _lifeline: Lifeline
+    _reconnector: Reconnector
 
     @property
     def name(self) -> str:
-        return self._lifeline.line.name
+        return self._reconnector.connection.name
 
     @property
     def system(self) -> str:
-        return self._lifeline.line.system
+        return self._reconnector.connection.system
 
     @property
     def late_replies(self) -> int:
         """How many replies came after their requests had been given up."""
-        self._lifeline.line.attend()
-        return self._lifeline.line.late_replies
+        self._reconnector.connection.poll()
+        return self._reconnector.connection.late_replies
 
     def __repr__(self) -> str:
-        return f"<App {self.name!r} on {self.system!r}{', closed' * self._lifeline.ended}>"
+        return f"<App {self.name!r} on {self.system!r}{', closed' * self._reconnector.ended}>"
 
 
-class App(Endpoint, BaseApp):
+class App(_glue.App, BaseApp):
     """A named connection to a system. Threads may share one."""
 
-    def __init__(self, lifeline: Lifeline) -> None:
-        self._lifeline, self._may_wait, self._receipt_type = lifeline, True, Receipt
+    def __init__(self, reconnector: Reconnector) -> None:
+        self._reconnector, self._may_wait, self._receipt_type = reconnector, True, Receipt
+        self._staging = Exclusion(threading.get_ident)
 
     def __enter__(self) -> Self:
         return self
@@ -152,22 +163,22 @@ class App(Endpoint, BaseApp):
 
         While an error is being raised or handled, what is given back counts as delivered.
         """
-        run(self._lifeline.close(failed=is_failure(sys.exception())))
+        run(self._reconnector.close(failed=is_failure(sys.exception())))
 
     def flush(self) -> None:
         """Return once every earlier send and ack has taken effect."""
-        run(self._lifeline.flush())
+        run(self._reconnector.flush())
 
     def wait_for(self, queue: str, timeout: float | None = None) -> None:
         """Return once an app or a standing queue has that name."""
-        run(queues.wait_for(self._lifeline, queue, timeout))
+        run(queues.wait_for(self._reconnector, queue, timeout))
 
     def send_many(self, to: str, bodies: Iterable[Any], **options: Any) -> list[Receipt] | None:
         """As `send`, for each body. If it raises, `.sent` on the error says how many went."""
-        batch = sending.Batch(to, bodies, options)
-        if batch.start(self._lifeline.line):
+        batch = Batch(to, bodies, options)
+        if batch.start(self._reconnector.connection):
             return None
-        return run(batch.finish(self._lifeline, Receipt))  # type: ignore[no-any-return]
+        return run(batch.finish(self._reconnector, Receipt))  # type: ignore[no-any-return]
 
     def messages(
         self, queue: receiving.Queues = None, *, timeout: float | None = None, **selectors: Any
@@ -177,7 +188,7 @@ class App(Endpoint, BaseApp):
         with suppress(Closed, Timeout):
             # No signal handler can run between `recv` and `yield` here, as it could in a loop.
             yield from iter(partial(self.recv, queue, **options), None)
-        self._lifeline.check_not_inherited()
+        self._reconnector.check_not_inherited()
 
     def browse(
         self,
@@ -190,62 +201,66 @@ class App(Endpoint, BaseApp):
         any_of: Sequence[Match] | None = None,
     ) -> Iterator[Message]:
         """Iterate over the waiting messages, in the order of delivery, without taking them."""
-        browser = receiving.Browser(
-            self._lifeline, queue, (sender, type, id, correlation_id, any_of)
-        )
+        selectors = sender, type, id, correlation_id, any_of
+        browser = browsing.Browser(self._reconnector, queue, selectors)
         pages = iter(lambda: run(browser.next_page()), None)
         return (message for page in pages for message in page or ())
 
     def subscribe(self, pattern: str) -> None:
         """From now on, put what is published to the topics that fit in this app's queue."""
-        run(subscriptions.subscribe(self._lifeline, pattern))
+        run(subscriptions.subscribe(self._reconnector, pattern))
 
     def unsubscribe(self, pattern: str) -> None:
         """End the subscription with that very pattern, if there is one."""
-        run(subscriptions.unsubscribe(self._lifeline, pattern))
+        run(subscriptions.unsubscribe(self._reconnector, pattern))
 
     def watch(self, pattern: str) -> None:
         """From now on, put a message in this app's queue when an app that fits joins or leaves."""
-        run(subscriptions.watch(self._lifeline, pattern))
+        run(subscriptions.watch(self._reconnector, pattern))
 
     def transaction(self, timeout: float | None = None) -> Transaction:
         """Gather sends and acks; `timeout` bounds the commit's wait for places."""
-        return Transaction(self._lifeline, timeout)
+        return Transaction(self._reconnector, self._staging, timeout)
 
     def declare(self, name: str, **queue_settings: Any) -> None:
         """Make a standing queue, unless it exists with the settings given."""
-        run(queues.declare(self._lifeline, name, queue_settings))
+        run(queues.declare(self._reconnector, name, queue_settings))
 
     def alter(self, name: str, **queue_settings: Any) -> None:
         """Change the settings given; `None` puts one back to its default."""
-        run(queues.alter(self._lifeline, name, queue_settings))
+        run(queues.alter(self._reconnector, name, queue_settings))
 
     def delete(self, name: str) -> None:
         """Remove a standing queue, dead-lettering what it holds."""
-        run(queues.delete(self._lifeline, name))
+        run(queues.delete(self._reconnector, name))
 
     def purge(self, name: str) -> int:
         """Discard the messages that are waiting, and return how many."""
-        return run(queues.purge(self._lifeline, name))
+        return run(queues.purge(self._reconnector, name))
 
     def info(self, name: str | None = None) -> QueueInfo:
-        return run(queues.info(self._lifeline, name))
+        return run(queues.info(self._reconnector, name))
 
     def queues(self) -> list[str]:
         """The names of the queues that this app may ask about."""
-        return run(queues.list_all(self._lifeline))
+        return run(queues.list_all(self._reconnector))
 
     def retry(self, message: Message, to: str | None = None) -> None:
         """Send a dead letter again, as from its first sender, and remove it, in one step."""
-        run(queues.retry(self._lifeline, message, to))
+        run(queues.retry(self._reconnector, message, to))
+
+    # The glue calls these when a call cannot take its usual course.
 
     def _finish_send(
-        self, draft: Draft, line: Line, interruption: BaseException | None
+        self, draft: Draft, connection: Connection, interruption: BaseException | None
     ) -> Message | Receipt | None:
-        return run(finish_send(self._lifeline, draft, line, interruption, Receipt))
+        return run(finish_send(self._reconnector, draft, connection, interruption, Receipt))
 
     def _finish_loan(self, loan: _glue.Loan) -> memoryview:
-        return run(sending.lend(self._lifeline, loan))
+        return run(sending.open_loan(self._reconnector, loan))
+
+    def _finish_ack(self, operation: Operation[None]) -> None:
+        run(operation)
 
     def _await_offer(self, receiver: Receiver) -> None:
-        run(receiving.await_offer(self._lifeline, receiver))
+        run(receiving.await_offer(self._reconnector, receiver))

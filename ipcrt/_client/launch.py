@@ -1,67 +1,44 @@
-"""Starting the runtime's processes, and the pipe on which each says how its start went.
+"""Starting a supervisor: for a `Runtime`, or on demand for the default home."""
 
-A process that is ready writes one byte to its `--ready-fd` and closes it. One that cannot start
-may write the reason instead; the supervisor puts its exit status and a space before that.
-"""
-
+import fcntl
 import os
-import site
 import socket
 import subprocess
-import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import IO
 
-import ipcrt
-from ipcrt._base import exit_codes
+from ipcrt._base import processes
 from ipcrt._base.home import Home
-from ipcrt._client.operation import FOREVER, Operation
+from ipcrt._base.processes import environment as environment
+from ipcrt._base.processes import python_command as python_command
+from ipcrt._client.operation import FOREVER, Operation, sleep
 from ipcrt.errors import NoRuntime
 
-READY = b"\n"
-
-
-def python_command(module: str, home: Home) -> list[str]:
-    # -P: a file in the working folder must not stand in for a module.
-    return [sys.executable, "-P", "-m", module, "--home", home.path]
-
-
-def environment() -> dict[str, str]:
-    """This process's environment, in which a new Python finds this copy of ipcrt."""
-    variables = dict(os.environ)
-    root = os.path.dirname(os.path.dirname(ipcrt.__file__))
-    paths = [path for path in variables.get("PYTHONPATH", "").split(os.pathsep) if path]
-    if root not in [*site.getsitepackages(), site.getusersitepackages(), *paths]:
-        variables["PYTHONPATH"] = os.pathsep.join([root, *paths])
-    return variables
+_POLL_SECONDS = 0.005
 
 
 def start_supervisor(
     home: Home, options: Sequence[str], fds: Sequence[int] = (), log: IO[bytes] | None = None
-) -> "Operation[subprocess.Popen[bytes]]":
+) -> Operation[subprocess.Popen[bytes]]:
     """Return a supervisor that is serving, or raise the reason why it is not."""
     reader, writer = socket.socketpair()
     with reader:
         with writer:
             writer.setblocking(True)  # Whatever socket.setdefaulttimeout says.
             ready_fd = writer.fileno()
+            command = processes.python_command(processes.SUPERVISOR, home)
             process = subprocess.Popen(
-                [
-                    *python_command("ipcrt._daemon.supervisor", home),
-                    "--ready-fd",
-                    str(ready_fd),
-                    *options,
-                ],
+                [*command, "--ready-fd", str(ready_fd), *options],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=environment(),
+                env=processes.environment(),
                 pass_fds=[ready_fd, *fds],
                 start_new_session=True,  # Ctrl-C is for the caller, which may want to flush.
             )
         try:
-            _raise_unless_ready((yield from _report_on(reader)), home)
+            processes.raise_unless_ready((yield from _report_on(reader)), home)
         except BaseException:
             process.terminate()
             process.wait()
@@ -77,13 +54,31 @@ def _report_on(reader: socket.socket) -> Operation[bytes]:
         yield reader, 0, FOREVER, None
 
 
-def failure_report(code: int, reason: str) -> bytes:
-    return f"{code} {reason}".encode(errors="replace")
+def start_on_demand(home: Home) -> Operation[None]:
+    """Return once `home` is served, by a detached runtime started now if there is none."""
+    try:
+        home.prepare()
+        with open(os.path.join(home.data_path, "start.lock"), "wb") as turn:
+            while True:
+                with suppress(BlockingIOError):
+                    fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                    break
+                yield from sleep(_POLL_SECONDS)
+            try:
+                yield from _start_unless_served(home)
+            finally:
+                fcntl.flock(turn, fcntl.LOCK_UN)  # Closing is not enough if a thread has forked.
+    except OSError as error:
+        raise NoRuntime(
+            f"cannot start a runtime in {home.path}: {error}. "
+            "Run `ipcrt serve --home FOLDER` on a writable folder, and set IPCRT_HOME to it"
+        ) from error
 
 
-def _raise_unless_ready(report: bytes, home: Home) -> None:
-    if not report:
-        raise NoRuntime(f"the runtime of {home.path} stopped while starting; its log says why")
-    if report != READY:
-        code, _, reason = report.decode(errors="replace").partition(" ")
-        raise exit_codes.error_for(int(code), reason)
+def _start_unless_served(home: Home) -> Operation[None]:
+    try:
+        home.connect().close()
+    except (FileNotFoundError, ConnectionRefusedError):
+        with open(home.log_path, "ab") as log:
+            launcher = yield from start_supervisor(home, ["--on-demand"], log=log)
+        launcher.wait()  # It has forked and left.

@@ -13,18 +13,18 @@ import time
 from collections.abc import Generator
 from typing import Any, TypeVar
 
-from ipcrt._glue import Guard, Session
+from ipcrt._glue import Connection, Guard
 
 T = TypeVar("T")
 
-# What to wait on (nothing, a socket, or a session whose signal was last the number given), until
-# when, and the ticket, call, route, or feeds and their marks that matter, if known. Waking early
-# is harmless.
-Pause = tuple[Session | socket.socket | None, int, float, Any]
+# What to wait on (nothing, a socket, or a connection whose signal was last the number given), until
+# when, and what for, if known: a completion, a call, a route, or feeds and their marks. Waking
+# early is harmless.
+Pause = tuple[Connection | socket.socket | None, int, float, Any]
 Operation = Generator[Pause, None, T]
 
 FOREVER = float("inf")
-# How long past its own time-out a call waits for the dispatcher to say what came of it.
+# How long past its own timeout a call waits for the dispatcher to say what came of it.
 GRACE = 5.0
 UNINTERRUPTED = Guard()
 
@@ -51,7 +51,7 @@ def _step_through(operation: Operation[T]) -> T:
         source, seen, deadline, _ = next(operation)
         while True:
             try:
-                if isinstance(source, Session):
+                if isinstance(source, Connection):
                     source.wait(seen, deadline)
                 else:
                     _wait_readable(source, deadline)

@@ -1,22 +1,17 @@
-"""Running a system from Python.
-
-`import ipcrt` loads this module, so what only a start needs is imported when it is needed.
-"""
+"""Running a system from Python."""
 
 import os
-from contextlib import suppress
-from typing import IO, TYPE_CHECKING, Any, Self
+import shutil
+import tempfile
+from pathlib import Path
+from subprocess import Popen
+from typing import IO, Any, Self
 
-import ipcrt
 from ipcrt._base import kernel
 from ipcrt._base.home import Home
-from ipcrt._client.operation import Operation, run, sleep
-from ipcrt.errors import NoRuntime
-
-if TYPE_CHECKING:
-    from subprocess import Popen
-
-_POLL_SECONDS = 0.005
+from ipcrt._client.app import App, connect
+from ipcrt._client.launch import start_supervisor
+from ipcrt._client.operation import run
 
 
 class Runtime:
@@ -25,10 +20,9 @@ class Runtime:
     The system ends with the process that started it, however that ends. It logs to standard error.
     """
 
-    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
-        import tempfile
-        from pathlib import Path
+    __module__ = "ipcrt"
 
+    def __init__(self, home: str | os.PathLike[str] | None = None) -> None:
         self._is_temporary = home is None
         self._home = Home.locate(tempfile.mkdtemp(prefix="ipcrt-") if home is None else home)
         self._owner_pid = os.getpid()
@@ -52,17 +46,15 @@ class Runtime:
         running = self._supervisor if self._supervisor and self._supervisor.poll() is None else None
         return running.pid if running else None
 
-    def connect(self, name: str | None = None, **options: Any) -> "ipcrt.App":
+    def connect(self, name: str | None = None, **options: Any) -> App:
         """`ipcrt.connect` to this system."""
-        return ipcrt.connect(name, home=self.home, **options)
+        return connect(name, home=self.home, **options)
 
     def start(self, log: IO[bytes] | None = None) -> None:
         """Start the system unless it is running, and return once it serves.
 
         `log` is a file for it to write to, in place of this process's output.
         """
-        from ipcrt._client.launch import start_supervisor
-
         if self.pid is not None:
             return
         self._owner_pid = os.getpid()
@@ -83,42 +75,6 @@ class Runtime:
 
     def close(self) -> None:
         """Stop the system and remove its home, if temporary. In a forked child, do nothing."""
-        import shutil
-
         self.stop()
         if self._is_temporary and os.getpid() == self._owner_pid:
             shutil.rmtree(self.home, ignore_errors=True)
-
-
-def start_on_demand(home: Home) -> Operation[None]:
-    """Return once `home` is served, by a detached runtime started now if there is none."""
-    import fcntl
-
-    try:
-        home.prepare()
-        with open(os.path.join(home.data_path, "start.lock"), "wb") as turn:
-            while True:
-                with suppress(BlockingIOError):
-                    fcntl.flock(turn, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                    break
-                yield from sleep(_POLL_SECONDS)
-            try:
-                yield from _start_unless_served(home)
-            finally:
-                fcntl.flock(turn, fcntl.LOCK_UN)  # Closing is not enough if a thread has forked.
-    except OSError as error:
-        raise NoRuntime(
-            f"cannot start a runtime in {home.path}: {error}. "
-            "Run `ipcrt serve --home FOLDER` on a writable folder, and set IPCRT_HOME to it"
-        ) from error
-
-
-def _start_unless_served(home: Home) -> Operation[None]:
-    from ipcrt._client.launch import start_supervisor
-
-    try:
-        home.connect().close()
-    except (FileNotFoundError, ConnectionRefusedError):
-        with open(home.log_path, "ab") as log:
-            launcher = yield from start_supervisor(home, ["--on-demand"], log=log)
-        launcher.wait()  # It has forked and left.

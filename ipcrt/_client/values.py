@@ -37,17 +37,16 @@ def encode_body(body: Any, headers: Any) -> tuple[int, Any, Any]:
     return lib.IPCRT_BYTES, view if view.c_contiguous else view.tobytes(), headers
 
 
-def decode(self: Message, type: Any = Any) -> Any:
-    """The body as it was sent: bytes, text, a value or an array, checked against `type`."""
-    if self._content == lib.IPCRT_VALUE:
-        return _decoder(type)(self.view)
-    if self._content == lib.IPCRT_ARRAY:
+def decode(message: Message, type: Any = Any) -> Any:
+    if message._content == lib.IPCRT_VALUE:
+        return _decoder(type)(message.view)
+    if message._content == lib.IPCRT_ARRAY:
         from ipcrt._client import arrays
 
-        layout = msgspec.convert(self._all_headers.get(ARRAY_HEADER), tuple[Any, Any])
-        body: Any = arrays.put_together(*layout, self.view)
+        layout = msgspec.convert(message._all_headers.get(ARRAY_HEADER), tuple[Any, Any])
+        body: Any = arrays.put_together(*layout, message.view)
     else:
-        body = str(self.view, "utf-8") if self._content == lib.IPCRT_TEXT else self.body
+        body = str(message.view, "utf-8") if message._content == lib.IPCRT_TEXT else message.body
     return body if type is Any else msgspec.convert(body, type)
 
 

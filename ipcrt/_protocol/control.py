@@ -56,6 +56,7 @@ class OpenRoute(Request):  # RouteOpened
     type: str | None
     confirm_to: str | None
     purpose: Literal["send", "request", "publish"] = "send"
+    id_prefix: int | None = None  # from a broker port: that of the messages' first sender
 
 
 class OpenArena(Request):  # its number; the request carries the memfd

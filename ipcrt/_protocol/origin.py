@@ -17,7 +17,7 @@ REASONS: dict[int, str] = {
 
 
 class Origin(Struct, frozen=True):
-    """Addresses are spelt in full. Fields may be added at the end, and never reordered."""
+    """Addresses are spelt in full. The texts are those of enum ipcrt_origin_field."""
 
     id_prefix: int
     sender: str
@@ -35,7 +35,7 @@ class Origin(Struct, frozen=True):
         return self.id_prefix.to_bytes(8, "little") + "\0".join(fields).encode()
 
     def checked(self) -> Self:
-        """For one from another system. Raises ValueError."""
+        """For an origin from another system. Raises ValueError."""
         if None in (names.split_address(address)[1] for address in (self.sender, self.to)):
             raise ValueError("an address without its system")
         for system in self.path.split("\n"):
@@ -53,6 +53,10 @@ class Origin(Struct, frozen=True):
     @classmethod
     def decode(cls, encoded: bytes) -> Self:
         return cls(int.from_bytes(encoded[:8], "little"), *encoded[8:-1].decode().split("\0"))
+
+
+FIELDS = Origin.__struct_fields__[1:]
+assert all(getattr(lib, f"IPCRT_{name.upper()}_FIELD") == at for at, name in enumerate(FIELDS))
 
 
 def message_id(prefix: int, serial: int) -> str:

@@ -105,7 +105,7 @@ def encode_reply(number: int, result: Any, fds: list[int]) -> bytes:
 
 
 def _public_name(error: Exception) -> str:
-    public = (errors.__name__, "builtins")
+    public = (errors.Error.__module__, "builtins")
     return next(kind.__name__ for kind in type(error).__mro__ if kind.__module__ in public)
 
 

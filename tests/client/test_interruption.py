@@ -9,7 +9,7 @@ import uuid
 import pytest
 
 import ipcrt
-from ipcrt._protocol import control
+from ipcrt._protocol import packets
 from support import PATIENCE, wait_until
 from support.intrusion import IGNORED_IN_FINALIZERS, Interrupted, Intrusions, interrupt
 
@@ -168,7 +168,7 @@ class Scene:
             self.app.flush()
         self.app.info()
         self.other.publish(self.type, b"news")
-        assert len(self._drain(None, self.app)) == (self.type in self.app._lifeline.topics)
+        assert len(self._drain(None, self.app)) == (self.type in self.app._reconnector.topics)
 
     def connect_and_close(self):
         app = None
@@ -232,7 +232,7 @@ def test_handlers_and_finalizers_wait_while_an_answer_is_applied(shared, childre
     """The sweeps cannot reach this code, because it puts off tracing too."""
 
     def scenario():
-        app, receive, ran = shared.connect(), control.receive, []
+        app, receive, ran = shared.connect(), packets.receive, []
 
         def handler(*_):
             app.send(app.name, b"handler", type="new", **SOON)
@@ -245,7 +245,7 @@ def test_handlers_and_finalizers_wait_while_an_answer_is_applied(shared, childre
 
         def receive_and_intrude(*args):
             if received := receive(*args):
-                control.receive = receive
+                packets.receive = receive
                 trip(signal.SIGUSR1)
                 garbage = [Garbage(), *([] for _ in range(20_000))]
                 garbage.append(garbage)
@@ -255,7 +255,7 @@ def test_handlers_and_finalizers_wait_while_an_answer_is_applied(shared, childre
             return received
 
         signal.signal(signal.SIGUSR1, handler)
-        control.receive = receive_and_intrude
+        packets.receive = receive_and_intrude
         with pytest.raises(Interrupted):
             app.send(app.name, b"interrupted", type="new")
         gc.collect()

@@ -15,7 +15,7 @@ import pytest
 import ipcrt
 from ipcrt._base import home
 from ipcrt._core import lib
-from ipcrt._protocol import admin, control
+from ipcrt._protocol import admin, control, packets
 from ipcrt._protocol.settings import QueueSettings
 from support import PATIENCE, Background, wait_until
 from support.traffic import assert_works
@@ -58,7 +58,7 @@ def test_an_app_that_gives_up_meanwhile_is_forgotten(limited):
     hello = control.Hello(lib.IPCRT_PROTOCOL, "hasty", QueueSettings())
     with too_many_in_flight():
         with home.Home(limited.home).connect() as channel:
-            control.send(channel, control.encode((1, hello)))
+            packets.send(channel, packets.encode((1, hello)))
             limited.wait_for_log("hasty", "waits for the kernel")
         wait_until(lambda: not limited.counters().apps, "the app to go")
 
@@ -111,10 +111,10 @@ def test_a_reply_that_loses_one_of_its_descriptors_is_not_misread(children):
     def receive_with_room_for_one():
         ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         fds = [os.open(os.devnull, os.O_RDONLY)]
-        control.send(theirs, control.encode_reply(1, bytes(control.MAX_REPLY), fds), fds)
+        packets.send(theirs, packets.encode_reply(1, bytes(packets.MAX_REPLY), fds), fds)
         os.close(last_free := os.dup(fds[0]))
         resource.setrlimit(resource.RLIMIT_NOFILE, (last_free + 1, last_free + 1))
-        received = control.receive(ours, memoryview(bytearray(control.MAX_REPLY)))
-        return control.decode_reply(*received).error
+        received = packets.receive(ours, memoryview(bytearray(packets.MAX_REPLY)))
+        return packets.decode_reply(*received).error
 
-    assert children.fork(receive_with_room_for_one).result() == ("Full", control.OUT_OF_DESCRIPTORS)
+    assert children.fork(receive_with_room_for_one).result() == ("Full", packets.OUT_OF_DESCRIPTORS)

@@ -9,7 +9,7 @@ import pytest
 
 import ipcrt
 from bench import slow_disk
-from ipcrt._client import lifeline
+from ipcrt._client.connection import reconnector
 from support import PATIENCE, Background, wait_until
 from support.children import freeze
 
@@ -43,7 +43,7 @@ def test_batches_that_lose_their_credit_are_stored_and_raise_nothing(start_syste
 @pytest.mark.parametrize("room", [0, 1])
 def test_put_with_a_timeout_is_right_about_its_item_when_the_runtime_stalls(children, room):
     def scenario():
-        lifeline.GRACE = 0.05
+        reconnector.GRACE = 0.05
         items = ipcrt.Queue(2)
         items.put("first")
         items.put("second")

@@ -109,7 +109,7 @@ def test_waiting_selectors(system):
 
     async def scene(app, start):
         waits = [start(app.recv(type=f"t{number}")) for number in range(4096)]
-        await until(lambda: len(app._lifeline.line.feeds) == 4096)
+        await until(lambda: len(app._reconnector.connection.feeds) == 4096)
         with pytest.raises(ipcrt.Full, match="4,096"):
             await app.recv(type="one more", timeout=PATIENCE)
         for number in range(4096):

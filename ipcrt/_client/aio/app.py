@@ -8,17 +8,17 @@ from time import monotonic
 from types import CoroutineType
 from typing import Any, Literal, Self, overload
 
-from ipcrt._base.home import Home
-from ipcrt._client import queues, receiving, sending, subscriptions
-from ipcrt._client.aio.driver import Errands, Turns, drive
-from ipcrt._client.aio.endpoint import AsyncEndpoint, reply
-from ipcrt._client.aio.parts import Loan, Receipt, Transaction
-from ipcrt._client.app import BaseApp, close_when_forgotten, is_failure, new_lifeline
+from ipcrt._client.aio.driver import BackgroundAcks, TimeSlices, drive
+from ipcrt._client.aio.handles import Loan, Receipt, Transaction
+from ipcrt._client.aio.nonblocking import NonblockingApp, reply
+from ipcrt._client.app import BaseApp, close_when_forgotten, is_failure, new_reconnector
+from ipcrt._client.connection import Reconnector
 from ipcrt._client.exclusion import Exclusion
-from ipcrt._client.lifeline import Lifeline
+from ipcrt._client.messaging import browsing, queues, receiving, subscriptions
+from ipcrt._client.messaging.batch import Batch
 from ipcrt._glue import Message
 from ipcrt._protocol.control import QueueInfo
-from ipcrt._protocol.settings import Match, QueueSettings
+from ipcrt._protocol.settings import Match
 from ipcrt.errors import Closed, MessagesLost, Timeout
 
 
@@ -30,25 +30,12 @@ def connect(
     **queue_settings: Any,
 ) -> "Connecting":
     """As `ipcrt.connect`. Await the result, or use it in `async with`."""
-    return Connecting(_open(new_lifeline(name, home, reconnect_timeout, queue_settings)))
+    return Connecting(_open(new_reconnector(name, home, reconnect_timeout, queue_settings)))
 
 
-async def connect_as_runtime(home: Home, name: str) -> "App":
-    """Under a reserved name, and for one connection only."""
-    app = await _open(Lifeline(home, name, QueueSettings(), 0))
-    app._lifeline.reconnects = False
+async def _open(reconnector: Reconnector) -> "App":
+    await (app := App(reconnector))._open()
     return app
-
-
-async def _open(lifeline: Lifeline) -> "App":
-    app = App(lifeline)
-    try:
-        await drive(lifeline.open(app._endpoint))
-        close_when_forgotten(app._endpoint, lifeline)
-        return app
-    except BaseException:
-        lifeline.abandon()
-        raise
 
 
 class Connecting(Coroutine[Any, Any, "App"]):
@@ -80,13 +67,20 @@ class Connecting(Coroutine[Any, Any, "App"]):
 class App(BaseApp):
     """A named connection to a system. The tasks of one event loop may share it."""
 
-    def __init__(self, lifeline: Lifeline) -> None:
-        self._lifeline = lifeline
-        self._endpoint: Any = AsyncEndpoint(lifeline)
-        self._turns, self._errands = Turns(lifeline), Errands()
-        lifeline.staging = Exclusion(object)  # Each commit is a caller of its own.
-        lifeline.see_through = self._errands.start
-        lifeline.reply_later = partial(reply, self._turns)
+    def __init__(self, reconnector: Reconnector) -> None:
+        self._reconnector = reconnector
+        self._slices, self._background_acks = TimeSlices(reconnector), BackgroundAcks()
+        self._nonblocking: Any = NonblockingApp(reconnector, self._background_acks)
+        self._staging = Exclusion(object)  # Each commit is a caller of its own.
+
+    async def _open(self, closes_when_forgotten: bool = True) -> None:
+        try:
+            await drive(self._reconnector.open(self._nonblocking, partial(reply, self._slices)))
+            if closes_when_forgotten:
+                close_when_forgotten(self._nonblocking, self._reconnector)
+        except BaseException:
+            self._reconnector.abandon()
+            raise
 
     async def __aenter__(self) -> Self:
         return self
@@ -101,22 +95,22 @@ class App(BaseApp):
     async def close(self) -> None:
         """Flush, give back what is unacknowledged, and disconnect."""
         try:
-            await self._errands.finish()
-            await drive(self._lifeline.close(failed=is_failure(sys.exception())))
+            await self._background_acks.finish()
+            await drive(self._reconnector.close(failed=is_failure(sys.exception())))
         finally:
-            if not self._lifeline.ended:
-                self._lifeline.abandon()
-            if (line := self._lifeline.line).watcher and not line.usable:
-                line.watcher.stop()
+            if not self._reconnector.ended:
+                self._reconnector.abandon()
+            if (connection := self._reconnector.connection).watcher and not connection.usable:
+                connection.watcher.stop()
 
     async def flush(self) -> None:
         """Return once every earlier send and ack has taken effect."""
-        await self._errands.finish()
-        await self._turns.run(self._lifeline.flush())
+        await self._background_acks.finish()
+        await self._slices.run(self._reconnector.flush())
 
     async def wait_for(self, queue: str, timeout: float | None = None) -> None:
         """Return once an app or a standing queue has that name."""
-        await self._turns.run(queues.wait_for(self._lifeline, queue, timeout))
+        await self._slices.run(queues.wait_for(self._reconnector, queue, timeout))
 
     @overload
     async def send(
@@ -126,50 +120,50 @@ class App(BaseApp):
     async def send(self, to: str, body: Any, **options: Any) -> Receipt | None: ...
     async def send(self, to: str, body: Any, **options: Any) -> Receipt | None:
         """Send a message, and return once it has a place. Cancelling withdraws it, if in time."""
-        if monotonic() > self._turns.due:
-            await self._turns.give_way()
-        rest = self._endpoint.send(to, body, **options)
+        if monotonic() > self._slices.due:
+            await self._slices.give_way()
+        rest = self._nonblocking.send(to, body, **options)
         return await rest if type(rest) is CoroutineType else rest  # type: ignore[no-any-return]
 
     async def send_many(
         self, to: str, bodies: Iterable[Any], **options: Any
     ) -> list[Receipt] | None:
         """As `send`, for each body. If it raises, `.sent` on the error says how many went."""
-        await self._turns.give_way_if_due()
-        batch = sending.Batch(to, bodies, options)
-        if batch.start(self._lifeline.line):
+        await self._slices.give_way_if_due()
+        batch = Batch(to, bodies, options)
+        if batch.start(self._reconnector.connection):
             return None
-        return await drive(batch.finish(self._lifeline, Receipt))  # type: ignore[no-any-return]
+        return await drive(batch.finish(self._reconnector, Receipt))  # type: ignore[no-any-return]
 
     async def publish(self, topic: str, body: Any, **options: Any) -> None:
         """Send a message to each subscriber, and return once it has a place with all of them."""
-        if monotonic() > self._turns.due:
-            await self._turns.give_way()
-        if rest := self._endpoint.publish(topic, body, **options):
+        if monotonic() > self._slices.due:
+            await self._slices.give_way()
+        if rest := self._nonblocking.publish(topic, body, **options):
             await rest
 
     async def request(self, to: str, body: Any, **options: Any) -> Message:
         """Send a request, and return its reply."""
-        await self._turns.give_way_if_due()
-        asking: Coroutine[Any, Any, Message] = self._endpoint.request(to, body, **options)
-        return await asking
+        await self._slices.give_way_if_due()
+        pending: Coroutine[Any, Any, Message] = self._nonblocking.request(to, body, **options)
+        return await pending
 
     def loan(self, to: str, nbytes: int, **options: Any) -> Loan:
         """For `async with`: a buffer in shared memory, which is sent when the block ends."""
-        return Loan(self._endpoint.loan(to, nbytes, **options), self._turns)
+        return Loan(self._nonblocking.loan(to, nbytes, **options), self._slices)
 
     async def recv(self, queue: receiving.Queues = None, **options: Any) -> Message:
         """Take the next matching message. If it is cancelled, it has taken nothing."""
-        if monotonic() > self._turns.due:
-            await self._turns.give_way()
-        receiver = self._endpoint._receiver(queue, **options)
-        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
+        if monotonic() > self._slices.due:
+            await self._slices.give_way()
+        receiver = self._nonblocking._receiver(queue, **options)
+        return receiver.result or await self._nonblocking.finish_recv(receiver)  # type: ignore[no-any-return]
 
     async def recv_many(self, queue: receiving.Queues = None, **options: Any) -> list[Message]:
         """Wait for one matching message, and take those that are there."""
-        await self._turns.give_way_if_due()
-        receiver = self._endpoint._batch_receiver(queue, **options)
-        return receiver.result or await self._endpoint.finish_recv(receiver)  # type: ignore[no-any-return]
+        await self._slices.give_way_if_due()
+        receiver = self._nonblocking._batch_receiver(queue, **options)
+        return receiver.result or await self._nonblocking.finish_recv(receiver)  # type: ignore[no-any-return]
 
     def messages(self, queue: receiving.Queues = None, **options: Any) -> AsyncIterator[Message]:
         """Iterate until the app closes, or `timeout` passes with no message."""
@@ -187,50 +181,50 @@ class App(BaseApp):
     ) -> AsyncIterator[Message]:
         """Iterate over the waiting messages, in the order of delivery, without taking them."""
         selectors = sender, type, id, correlation_id, any_of
-        return _browse(receiving.Browser(self._lifeline, queue, selectors), self._turns)
+        return _browse(browsing.Browser(self._reconnector, queue, selectors), self._slices)
 
     async def subscribe(self, pattern: str) -> None:
         """From now on, put what is published to the topics that fit in this app's queue."""
-        await self._turns.run(subscriptions.subscribe(self._lifeline, pattern))
+        await self._slices.run(subscriptions.subscribe(self._reconnector, pattern))
 
     async def unsubscribe(self, pattern: str) -> None:
         """End the subscription with that very pattern, if there is one."""
-        await self._turns.run(subscriptions.unsubscribe(self._lifeline, pattern))
+        await self._slices.run(subscriptions.unsubscribe(self._reconnector, pattern))
 
     async def watch(self, pattern: str) -> None:
         """From now on, put a message in this app's queue when an app that fits joins or leaves."""
-        await self._turns.run(subscriptions.watch(self._lifeline, pattern))
+        await self._slices.run(subscriptions.watch(self._reconnector, pattern))
 
     def transaction(self, timeout: float | None = None) -> Transaction:
         """For `async with`: gather sends and acks; `timeout` bounds the commit's wait."""
-        return Transaction(self._lifeline, timeout, self._turns)
+        return Transaction(self._reconnector, self._staging, timeout, self._slices)
 
     async def declare(self, name: str, **queue_settings: Any) -> None:
         """Make a standing queue, unless it exists with the settings given."""
-        await self._turns.run(queues.declare(self._lifeline, name, queue_settings))
+        await self._slices.run(queues.declare(self._reconnector, name, queue_settings))
 
     async def alter(self, name: str, **queue_settings: Any) -> None:
         """Change the settings given; `None` puts one back to its default."""
-        await self._turns.run(queues.alter(self._lifeline, name, queue_settings))
+        await self._slices.run(queues.alter(self._reconnector, name, queue_settings))
 
     async def delete(self, name: str) -> None:
         """Remove a standing queue, dead-lettering what it holds."""
-        await self._turns.run(queues.delete(self._lifeline, name))
+        await self._slices.run(queues.delete(self._reconnector, name))
 
     async def purge(self, name: str) -> int:
         """Discard the messages that are waiting, and return how many."""
-        return await self._turns.run(queues.purge(self._lifeline, name))
+        return await self._slices.run(queues.purge(self._reconnector, name))
 
     async def info(self, name: str | None = None) -> QueueInfo:
-        return await self._turns.run(queues.info(self._lifeline, name))
+        return await self._slices.run(queues.info(self._reconnector, name))
 
     async def queues(self) -> list[str]:
         """The names of the queues that this app may ask about."""
-        return await self._turns.run(queues.list_all(self._lifeline))
+        return await self._slices.run(queues.list_all(self._reconnector))
 
     async def retry(self, message: Message, to: str | None = None) -> None:
         """Send a dead letter again, as from its first sender, and remove it, in one step."""
-        await self._turns.run(queues.retry(self._lifeline, message, to))
+        await self._slices.run(queues.retry(self._reconnector, message, to))
 
 
 class _Messages(AsyncIterator[Message]):
@@ -243,11 +237,11 @@ class _Messages(AsyncIterator[Message]):
         try:
             return await self._app.recv(self._queue, **self._options)
         except (Closed, Timeout):
-            self._app._lifeline.check_not_inherited()
+            self._app._reconnector.check_not_inherited()
             raise StopAsyncIteration from None
 
 
-async def _browse(browser: receiving.Browser, turns: Turns) -> AsyncIterator[Message]:
-    while (page := await turns.run(browser.next_page())) is not None:
+async def _browse(browser: browsing.Browser, slices: TimeSlices) -> AsyncIterator[Message]:
+    while (page := await slices.run(browser.next_page())) is not None:
         for message in page:
             yield message

@@ -7,38 +7,38 @@ from functools import partial
 from time import monotonic, sleep
 from typing import Any
 
-from ipcrt._client.aio.spin_wait import Lingering
+from ipcrt._client.aio.spin_wait import SpinWait
 from ipcrt._client.aio.watcher import Waiter, Watcher
-from ipcrt._client.lifeline import Lifeline
+from ipcrt._client.connection import Reconnector
 from ipcrt._client.operation import FOREVER, Operation, T
-from ipcrt._glue import Session, Ticket
+from ipcrt._glue import Completion, Connection
 
 _SLICE_SECONDS = 0.0005
 
 
-async def drive(operation: Operation[T], lingering: Lingering | None = None) -> T:
-    """Run an operation in this task, with `lingering` if it may well be answered at once."""
+async def drive(operation: Operation[T], spin_wait: SpinWait | None = None) -> T:
+    """Run an operation in this task, with a spin wait if it may well be answered at once."""
     waiter = Waiter()
     try:
-        return await _step_through(operation, waiter, lingering)
+        return await _step_through(operation, waiter, spin_wait)
     except BaseException as error:
         waiter.recover_from(error)
         operation.close()  # The exception may have come between its steps.
         raise
 
 
-async def _step_through(operation: Operation[T], waiter: Waiter, lingering: Lingering | None) -> T:
+async def _step_through(operation: Operation[T], waiter: Waiter, spin_wait: SpinWait | None) -> T:
     try:
         source, seen, deadline, subject = next(operation)
         while True:
             try:
-                if lingering and type(subject) is Ticket and lingering.may_pay():
-                    assert isinstance(source, Session)
+                if spin_wait and type(subject) is Completion and spin_wait.may_pay():
+                    assert isinstance(source, Connection)
                     waiter.leave()
-                    await lingering.until(
-                        source, partial(_has_news, source, subject, _state(subject))
+                    await spin_wait.until(
+                        source, partial(_has_changed, source, subject, _state(subject))
                     )
-                    lingering = None
+                    spin_wait = None
                 else:
                     await _pause(waiter, source, seen, deadline, subject)
             except BaseException as interruption:
@@ -52,20 +52,24 @@ async def _step_through(operation: Operation[T], waiter: Waiter, lingering: Ling
         waiter.leave()
 
 
-def _state(ticket: Ticket) -> object:
-    return ticket.reply or ticket.outcome or ticket.status
+def _state(completion: Completion) -> object:
+    return completion.reply or completion.outcome or completion.status
 
 
-def _has_news(session: Session, ticket: Ticket, before: object) -> bool:
-    return session.pump() or _state(ticket) != before
+def _has_changed(connection: Connection, completion: Completion, before: object) -> bool:
+    return connection.drain() or _state(completion) != before
 
 
 async def _pause(
-    waiter: Waiter, source: Session | socket.socket | None, seen: int, deadline: float, subject: Any
+    waiter: Waiter,
+    source: Connection | socket.socket | None,
+    seen: int,
+    deadline: float,
+    subject: Any,
 ) -> None:
     loop = asyncio.get_running_loop()
     waiter.future = loop.create_future()
-    if isinstance(source, Session):
+    if isinstance(source, Connection):
         Watcher.of(source, loop).add(waiter, seen, subject)
     timer = waiter.wake_after(deadline - monotonic()) if deadline < FOREVER else None
     try:
@@ -80,7 +84,7 @@ async def _pause(
             timer.cancel()
 
 
-class Errands:
+class BackgroundAcks:
     """Operations that no caller awaits: acks that found FIFOOut full."""
 
     def __init__(self) -> None:
@@ -104,24 +108,26 @@ class Errands:
             await asyncio.wait(self._tasks)
 
 
-class Turns:
+class TimeSlices:
     """Makes calls that never have to wait give way to the rest of the event loop now and then.
 
     A call that finds the time past `due` awaits `give_way` before it does anything.
     """
 
-    __slots__ = ("_gave_way", "_lifeline", "_sharers", "_turned", "due")
+    __slots__ = ("_gave_way", "_reconnector", "_sharers", "_turned", "due")
 
-    def __init__(self, lifeline: Lifeline) -> None:
-        self._lifeline = lifeline
+    def __init__(self, reconnector: Reconnector) -> None:
+        self._reconnector = reconnector
         self.due = 0.0
         self._turned = True  # whether the loop has gone round since a slice last began
         self._gave_way, self._sharers = 0, 1
 
     async def give_way(self) -> None:
-        line = self._lifeline.line
-        while line.should_pause():  # for a quick reader to catch up; a timer would take too long
-            line.give_way()
+        connection = self._reconnector.connection
+        while (
+            connection.should_pause()
+        ):  # for a quick reader to catch up; a timer would take too long
+            connection.yield_cpu()
             await asyncio.sleep(0)
         if not self._turned:
             self._gave_way += 1

@@ -5,14 +5,14 @@ from collections.abc import Callable, Generator
 from time import monotonic
 from types import coroutine
 
-from ipcrt._glue import Session
+from ipcrt._glue import Connection
 
 _LOOKS_A_TURN = 3
 _MAX_SKIPS = 64
 
 
-class Lingering:
-    """After each try in vain, it sits out twice as many waits."""
+class SpinWait:
+    """After each spin in vain, twice as many waits go without one."""
 
     __slots__ = ("_penalty", "_seconds", "_skips")
 
@@ -25,13 +25,15 @@ class Lingering:
         return self._skips < 0
 
     @coroutine
-    def until(self, session: Session, ready: Callable[[], object]) -> Generator[None, None, None]:
+    def until(
+        self, connection: Connection, ready: Callable[[], object]
+    ) -> Generator[None, None, None]:
         give_up = monotonic() + self._seconds
-        while session.give_way() and monotonic() < give_up:
+        while connection.yield_cpu() and monotonic() < give_up:
             for _ in range(_LOOKS_A_TURN):
                 if ready():
                     self._penalty = 0
                     return
-                session.give_way()
+                connection.yield_cpu()
             yield  # as asyncio.sleep(0) does
         self._skips, self._penalty = self._penalty, min(self._penalty * 2 + 1, _MAX_SKIPS)

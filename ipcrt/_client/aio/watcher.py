@@ -1,8 +1,8 @@
-"""Watching a connection from an event loop, and waking only the tasks that its news concerns.
+"""Watching a connection from an event loop, and waking only the tasks that a change concerns.
 
-A task that waits on a ticket or a call is found through the connection's `finished`. Tasks that
-wait on a feed, or for room, stand in a line. Only the first is woken: it keeps its place until it
-has what it came for, and the next is looked at as it leaves.
+A task that waits on a completion or a call is found through the connection's `to_wake`. Tasks that
+wait on a feed, or for room, are on a wait list. Only the first is woken: it keeps its place until
+it has what it came for, and the next is looked at as it leaves.
 
 An exception from a signal handler may leave these records half changed. The watcher is then
 stopped, which wakes every task, and they wait again with a new one.
@@ -15,7 +15,7 @@ from typing import Any
 
 from ipcrt._client.connection import Call, Connection
 from ipcrt._client.operation import UNINTERRUPTED
-from ipcrt._glue import Feed, Ticket, moved
+from ipcrt._glue import Completion, Feed, moved
 from ipcrt.errors import Error
 
 
@@ -41,13 +41,13 @@ def _steps(step: Callable[[], bool | None], recover: Callable[[], None]) -> Iter
 class Waiter:
     """One running operation."""
 
-    __slots__ = ("future", "lines", "news", "watcher")
+    __slots__ = ("future", "request", "subjects", "watcher")
     future: "asyncio.Future[None]"
 
     def __init__(self) -> None:
         self.watcher: Watcher | None = None
-        self.lines: list[Any] = []  # what it stands in line for
-        self.news: Ticket | Call | None = None
+        self.subjects: list[Any] = []  # those whose wait lists it is on
+        self.request: Completion | Call | None = None
 
     def wake(self) -> None:
         if not self.future.done():
@@ -59,14 +59,14 @@ class Waiter:
     def resume(self) -> None:
         if self.watcher:
             self.watcher.paused.pop(self, None)
-        if news := self.news:
-            self.news = None
-            del news.waiter[self]
-            news.waiter = news.waiter or None
+        if request := self.request:
+            self.request = None
+            del request.waiter[self]
+            request.waiter = request.waiter or None
 
     def leave(self) -> None:
-        if self.watcher and self.lines:
-            self.watcher.step_out(self)
+        if self.watcher and self.subjects:
+            self.watcher.remove(self)
 
     def recover_from(self, error: BaseException) -> None:
         expected = asyncio.CancelledError | GeneratorExit | Error
@@ -79,15 +79,15 @@ class Watcher:
         self._connection, self._loop = connection, loop
         self.paused: dict[Waiter, None] = {}
         # For each waiter, the feed's mark or else the connection's signal, as it last saw it.
-        self._lines: dict[Any, OrderedDict[Waiter, int]] = {}
-        self._marks: dict[Any, int] = {}  # those of the first in each line
+        self._wait_lists: dict[Any, OrderedDict[Waiter, int]] = {}
+        self._marks: dict[Any, int] = {}  # of the first on each wait list
         self._seen = -1
         self._looking = False  # a look is scheduled
         self._armed = False  # the dispatcher will ring
         self._looks = _steps(self._look, self.stop)
         self._watching = connection.usable
         if self._watching:
-            loop.add_reader(connection.bell, self._hear_bell)
+            loop.add_reader(connection.bell, self._on_bell)
             connection.hold_bell(True)
 
     @staticmethod
@@ -112,15 +112,15 @@ class Watcher:
             waiter.watcher = self
         self.paused[waiter] = None
         if type(subject) is tuple:
-            self._stand(waiter, *subject)
-        elif isinstance(subject, Ticket | Call):
+            self._enlist(waiter, *subject)
+        elif isinstance(subject, Completion | Call):
             # A reader keeps its place while it fetches a body, or all behind it would fetch too.
-            if waiter.lines and not isinstance(waiter.lines[0], Feed):
-                self.step_out(waiter)
-            waiter.news, subject.waiter = subject, subject.waiter or {}
+            if waiter.subjects and not isinstance(waiter.subjects[0], Feed):
+                self.remove(waiter)
+            waiter.request, subject.waiter = subject, subject.waiter or {}
             subject.waiter[waiter] = None
         else:
-            self._stand(waiter, [subject], [seen])
+            self._enlist(waiter, [subject], [seen])
         self._connection.urge()
         if not self._watching:
             waiter.wake()
@@ -128,36 +128,36 @@ class Watcher:
             self._looking = True
             self._loop.call_soon(next, self._looks, None)
 
-    def _stand(self, waiter: Waiter, subjects: list[Any], marks: list[int]) -> None:
-        if waiter.lines != subjects:
+    def _enlist(self, waiter: Waiter, subjects: list[Any], marks: list[int]) -> None:
+        if waiter.subjects != subjects:
             waiter.leave()
-            waiter.lines = subjects
+            waiter.subjects = subjects
         for subject, mark in zip(subjects, marks, strict=True):
-            if (line := self._lines.get(subject)) is None:
-                line = self._lines[subject] = OrderedDict()
-            line[waiter] = mark
-            self._marks[subject] = mark if len(line) == 1 else next(iter(line.values()))
+            if (wait_list := self._wait_lists.get(subject)) is None:
+                wait_list = self._wait_lists[subject] = OrderedDict()
+            wait_list[waiter] = mark
+            self._marks[subject] = mark if len(wait_list) == 1 else next(iter(wait_list.values()))
 
-    def step_out(self, waiter: Waiter) -> None:
-        subjects, waiter.lines = waiter.lines, []
+    def remove(self, waiter: Waiter) -> None:
+        subjects, waiter.subjects = waiter.subjects, []
         for subject in subjects:
-            if line := self._lines.get(subject):  # A list may name a queue twice.
-                line.pop(waiter, None)
-                if line:
-                    self._marks[subject] = next(iter(line.values()))
-                    self._wake_first(subject, line)
+            if wait_list := self._wait_lists.get(subject):  # A list may name a queue twice.
+                wait_list.pop(waiter, None)
+                if wait_list:
+                    self._marks[subject] = next(iter(wait_list.values()))
+                    self._wake_first(subject, wait_list)
                 else:
-                    del self._lines[subject], self._marks[subject]
+                    del self._wait_lists[subject], self._marks[subject]
 
-    def _wake_first(self, subject: Any, line: OrderedDict[Waiter, int]) -> None:
-        first = next(iter(line))
+    def _wake_first(self, subject: Any, wait_list: OrderedDict[Waiter, int]) -> None:
+        first = next(iter(wait_list))
         if isinstance(subject, Feed):
-            if subject.mark != line[first] or subject.retired:
+            if subject.mark != wait_list[first] or subject.retired:
                 first.wake()
-        elif self._connection.signal != line[first]:
+        elif self._connection.signal != wait_list[first]:
             first.wake()
 
-    def _hear_bell(self) -> None:
+    def _on_bell(self) -> None:
         try:
             self._connection.woken()
             self._armed = False
@@ -176,7 +176,7 @@ class Watcher:
             return False
         if (seen := connection.signal) != self._seen:
             self._seen = seen
-            self._pass_on_news()
+            self._wake_concerned()
         elif not self.paused:
             return True
         elif connection.arm(seen):
@@ -186,16 +186,16 @@ class Watcher:
         self._loop.call_soon(next, self._looks, None)
         return True
 
-    def _pass_on_news(self) -> None:
+    def _wake_concerned(self) -> None:
         connection = self._connection
-        connection.attend()
-        if finished := connection.finished:
+        connection.poll()
+        if finished := connection.to_wake:
             for waiters in finished:
                 for waiter in waiters:
                     waiter.wake()
             finished.clear()
         for subject in moved(self._marks):
-            self._wake_first(subject, self._lines[subject])
+            self._wake_first(subject, self._wait_lists[subject])
 
     def stop(self) -> None:
         """Let go of the bell, and wake everyone to find out why."""
@@ -203,7 +203,7 @@ class Watcher:
         with UNINTERRUPTED:
             if connection.watcher is self:
                 connection.watcher = None
-            self._lines.clear()
+            self._wait_lists.clear()
             self._marks.clear()
             if not (self._loop.is_closed() or connection.inherited):  # That loop is the parent's.
                 if self._watching:

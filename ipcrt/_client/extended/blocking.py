@@ -2,7 +2,7 @@
 
 import os
 
-from ipcrt._client.app import App, new_lifeline
+from ipcrt._client.app import App, new_reconnector
 from ipcrt._client.operation import run
 
 
@@ -15,12 +15,13 @@ def connect(
     acks: bool = False,
 ) -> App:
     """`login` and `acks` are those of `control.Hello`. The app is not closed at exit."""
-    app = App(lifeline := new_lifeline(name, home, reconnect_timeout, {}))
-    lifeline.login, lifeline.acks = login, acks
-    run(lifeline.open(app))
+    app = App(
+        reconnector := new_reconnector(name, home, reconnect_timeout, {}, login=login, acks=acks)
+    )
+    run(reconnector.open(app))
     return app
 
 
 def close_in_order(app: App) -> None:
     """As `App.close`, but an error that is being handled does not count against held messages."""
-    run(app._lifeline.close())
+    run(app._reconnector.close())

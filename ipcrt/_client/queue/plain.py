@@ -19,7 +19,7 @@ from ipcrt.errors import Closed, NoRuntime, NoSuchQueue, OutcomeUnknown, Timeout
 T = TypeVar("T")
 R = TypeVar("R")
 
-_LARGEST_SIZE = 2**31 - 1
+_MAX_SIZE = 2**31 - 1
 _MAX_BYTES_FOR_CLEARING, _MAX_BYTES_FOR_REUSE = 1024, 32_768
 _NOT_REACHED = Closed, NoRuntime, NoSuchQueue  # Nothing was put or got.
 _idle_picklers: list[Pickler] = []  # Making one costs more than a small `put`.
@@ -41,10 +41,11 @@ class Queue(Generic[T]):
     Child processes inherit it, whatever their start method, so `ctx` is accepted and not needed.
     """
 
+    __module__ = "ipcrt"
     _app: App
 
     def __init__(self, maxsize: int = 0, *, ctx: context.BaseContext | None = None) -> None:
-        maxsize = min(operator.index(maxsize), _LARGEST_SIZE)
+        maxsize = min(operator.index(maxsize), _MAX_SIZE)
         home = private.process().own_home()
         app = private.process().app(home)
         reader, hold = os.pipe()
@@ -55,7 +56,7 @@ class Queue(Generic[T]):
             raise
         finally:
             os.close(reader)
-        self._attach(home, name, maxsize if maxsize > 0 else _LARGEST_SIZE, hold)
+        self._attach(home, name, maxsize if maxsize > 0 else _MAX_SIZE, hold)
         self._app = app
 
     def _attach(self, home: str, name: str, maxsize: int, hold: int) -> None:
@@ -84,7 +85,7 @@ class Queue(Generic[T]):
         pieces = pickler.pieces
         try:
             pickler.dump(obj)
-            timeout = None if block and timeout is None else _patience(block, timeout)
+            timeout = None if block and timeout is None else _timeout_of(block, timeout)
             if len(pieces) == 1:
                 try:
                     if timeout is None:
@@ -138,7 +139,7 @@ class Queue(Generic[T]):
             raise queue.Empty from None
 
     def _receiver(self, app: App, block: bool, timeout: float | None) -> Receiver:
-        return app._receiver(self._name, timeout=_patience(block, timeout))
+        return app._receiver(self._name, timeout=_timeout_of(block, timeout))
 
     def put_nowait(self, obj: T) -> None:
         self.put(obj, False)
@@ -160,7 +161,7 @@ class Queue(Generic[T]):
     def close(self) -> None:
         """This process will put and get no more. Others go on."""
         if self._app is not UNCONNECTED:
-            self._closed_after_put = self._name in self._app._lifeline.line.routes
+            self._closed_after_put = self._name in self._app._reconnector.connection.routes
         self._closed_in, self._app = os.getpid(), UNCONNECTED
 
     def join_thread(self) -> None:
@@ -196,7 +197,7 @@ def _gone() -> BaseException:
     )
 
 
-def _patience(block: bool, timeout: float | None) -> float | None:
+def _timeout_of(block: bool, timeout: float | None) -> float | None:
     if not block:
         return 0
     return None if timeout is None else max(timeout, 0)

@@ -7,9 +7,9 @@ from typing import Literal
 
 from ipcrt import _glue
 from ipcrt._base.home import Home
-from ipcrt._client.app import App, new_lifeline
+from ipcrt._client.app import App, new_reconnector
 from ipcrt._client.connection import Lost
-from ipcrt._client.operation import FOREVER, Operation, run
+from ipcrt._client.operation import Operation, run
 from ipcrt._client.runtime import Runtime
 from ipcrt._protocol import control
 from ipcrt.errors import Error, NoRuntime
@@ -42,9 +42,9 @@ class Process:
     def app(self, home: str) -> App:
         if home not in self._apps:
             # Not `connect`, which would close it at exit while the queues are still in use.
-            app = App(lifeline := new_lifeline(None, home, 0, {}))
-            lifeline.status_grace = FOREVER  # `put` has no way to say that it does not know.
-            run(lifeline.open(app))
+            # `put` has no way to say that it does not know whether the item went.
+            app = App(reconnector := new_reconnector(None, home, 0, {}, waits_for_status=True))
+            run(reconnector.open(app))
             Finalize(None, self._leave, exitpriority=_AFTER_ALL_ELSE)
             if self._apps.setdefault(home, app) is not app:  # A thread or a handler was quicker.
                 app.close()
@@ -82,11 +82,9 @@ def _start_runtime() -> Runtime:
 
 def declare(app: App, size: int | Literal["unlimited"], pipe: int) -> Operation[str]:
     """Make a queue that lasts until the other end of `pipe` is closed, and return its name."""
-    line = yield from app._lifeline.current()
+    connection = yield from app._reconnector.current()
     try:
-        while not (call := line.start_call(control.DeclareTemporary(size), str, None, [pipe])):
-            yield from line.result(None)
-        name: str = yield from line.result(call)
+        name: str = yield from connection.call(control.DeclareTemporary(size), str, fds=[pipe])
     except Lost:
         raise NoRuntime("the queues' runtime stopped while this one was being made") from None
     return name

@@ -137,4 +137,4 @@ async def test_a_busy_stream_lets_other_tasks_run(connect, call):
 async def test_receipts_that_nobody_waits_for_do_not_pile_up(connect):
     app = await connect(size="unlimited")
     receipts = [await app.send(app.name, b"", confirm="arrived") for _ in range(50_000)]
-    assert receipts[0]._ticket.outcome == lib.IPCRT_CONFIRMED
+    assert receipts[0]._completion.outcome == lib.IPCRT_CONFIRMED

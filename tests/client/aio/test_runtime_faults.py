@@ -56,10 +56,10 @@ async def test_acks_do_not_hold_up_the_loop_while_the_dispatcher_is_stalled(syst
     await app.declare("jobs", persistent=False)
     await app.send_many("jobs", [b""] * 2000)
     jobs = [await app.recv("jobs") for _ in range(2000)]
-    line = app._lifeline.line
+    connection = app._reconnector.connection
     freeze(system.dispatcher.pid)
     try:
-        while line.post(lib.IPCRT_UNSTAGE, 0, 0):  # Fills FIFOOut.
+        while connection.post(lib.IPCRT_UNSTAGE, 0, 0):  # Fills FIFOOut.
             pass
         on_a_thread = asyncio.create_task(asyncio.to_thread(jobs.pop().ack))
         for job in jobs:

@@ -13,7 +13,7 @@ import pytest
 
 import ipcrt
 from daemon.dispatcher.routing.asking import ask, echo, failure_of, take_and_hang
-from ipcrt._client import requesting
+from ipcrt._client.messaging import requesting
 from support import PATIENCE, Background, tell, wait_until
 from support.children import wait_for_sleep
 from support.memory import shared_mappings
@@ -22,7 +22,7 @@ from support.traffic import assert_empty, mixed, noise, numbered, wait_for_block
 
 def assert_nothing_open(app):
     app.flush()
-    assert not app._lifeline.line.tickets
+    assert not app._reconnector.connection.completions
 
 
 def test_reply_comes_back_with_its_options(asker, worker):
@@ -352,7 +352,10 @@ def test_another_thread_may_hear_a_requests_outcome_while_it_gives_up(asker, wor
             steps = itertools.count()
         elif event == "line" and steps and next(steps) == step:
             worker.close()
-            wait_until(lambda: asker.flush() or not asker._lifeline.line.tickets, "the outcome")
+            wait_until(
+                lambda: asker.flush() or not asker._reconnector.connection.completions,
+                "the outcome",
+            )
         return act_as_the_other_thread if frame.f_code is requesting.request.__code__ else None
 
     sys.settrace(act_as_the_other_thread)

@@ -212,8 +212,8 @@ def test_large_body_is_stored_once(shared, publisher):
     publisher.publish("t", body := noise(1 << 20))
     views = [app.recv(timeout=0).view for app in apps]
     assert views == [body] * 3
-    [arena] = publisher._lifeline.line.outlets._arenas.values()
-    assert [list(app._lifeline.line.mappings) for app in apps] == [[arena.number]] * 3
+    [arena] = publisher._reconnector.connection.route_cache._arenas.values()
+    assert [list(app._reconnector.connection.mappings) for app in apps] == [[arena.number]] * 3
 
 
 def test_queue_with_a_limit_of_zero_cannot_subscribe(shared, worker):

@@ -1,4 +1,9 @@
-"""An app's hold on the runtime: connecting, reconnecting and closing."""
+"""Connecting, reconnecting, flushing and closing.
+
+A reconnector holds an app's current connection, and what must outlast one: its name, settings and
+subscriptions, and the losses that are yet to be reported. Whichever call finds the connection ended
+makes the next.
+"""
 
 import os
 import socket
@@ -9,11 +14,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from msgspec import structs
+
 from ipcrt import _glue
 from ipcrt._base.home import Home
-from ipcrt._client.connection import Connection, Lost
-from ipcrt._client.exclusion import Exclusion
-from ipcrt._client.feeds import Feeds
+from ipcrt._client.connection.calls import Lost
+from ipcrt._client.connection.connection import Connection
 from ipcrt._client.operation import (
     FOREVER,
     GRACE,
@@ -21,16 +27,13 @@ from ipcrt._client.operation import (
     Operation,
     T,
     guarded,
-    run,
     sleep,
     with_grace,
 )
-from ipcrt._client.routes import Routes
 from ipcrt._core import lib
-from ipcrt._glue import Endpoint, Guard
-from ipcrt._protocol import admin, control
-from ipcrt._protocol.settings import QueueSettings
-from ipcrt.errors import Closed, MessagesLost, NoRuntime, OutcomeUnknown, StoreError, Timeout
+from ipcrt._glue import Guard
+from ipcrt._protocol import admin, control, packets
+from ipcrt.errors import MessagesLost, NoRuntime, OutcomeUnknown, StoreError, Timeout
 
 _RETRY_SECONDS = 0.02
 _STEP_SECONDS = 0.002
@@ -38,62 +41,53 @@ _ACKS_IN_DOUBT = (
     "the runtime restarted since the last flush, so messages that were acknowledged in between "
     "may be delivered again"
 )
-_NEWS_MISSED = (
+_PUBLICATIONS_MISSED = (
     "the runtime restarted, so %r may have missed publications, or news from its watches, until "
     "it reconnected; a standing queue with `topics` misses nothing"
 )
-_TOPICS_A_REQUEST = control.MAX_REQUEST // (lib.IPCRT_MAX_NAME + 8)
+_TOPICS_A_REQUEST = packets.MAX_REQUEST // (lib.IPCRT_MAX_NAME + 8)
 
 
-class Line(Connection):
-    """A connection, with what the app has opened on it."""
-
-    outlets: Routes
-    inlets: Feeds
-    turn: int
-    flushed: int  # how many of its `settled` a flush has vouched for
-
-    def shut(self) -> None:
-        with self.lock:
-            super().shut()
-            self.outlets.clear()
-            self.tickets.clear()
-
-
-class Lifeline:
+class Reconnector:
     def __init__(
-        self, home: Home, name: str | None, settings: QueueSettings, reconnect_timeout: float
+        self,
+        home: Home,
+        hello: control.Hello,
+        reconnect_timeout: float,
+        *,
+        reconnects: bool = True,
+        waits_for_status: bool = False,
     ) -> None:
-        self.home, self.name, self.settings = home, name, settings
-        self.login: str | None = None
-        self.acks = False  # see control.Hello
-        self.line: Line
-        self.reconnects = True
-        self.status_grace = GRACE  # for learning whether a send was withdrawn in time
-        self.staging = Exclusion(threading.get_ident)  # for writing a transaction's records
+        self.home, self.name, self.settings = home, hello.name, hello.settings
+        self.connection: Connection
+        # How long to wait to learn whether a send was withdrawn in time.
+        self.status_grace = FOREVER if waits_for_status else GRACE
         self.topics: set[str] = set()
         self.watches: set[str] = set()
-        self.see_through: Callable[[Operation[None]], None] = run
-        self.reply_later: Callable[..., Any] | None = None
+        self._hello, self._reconnects = hello, reconnects
         self._reconnect_timeout = reconnect_timeout
         self._lock = Guard(threading.RLock)
         self._reconnection: Operation[None] | None = None
-        self._messages_lost = self._news_missed = False
+        self._messages_lost = self._publications_missed = False
         self._acks_in_doubt = threading.Event()
-        self._mourned: Line | None = None
+        self._disconnected: Connection | None = None
         self._closed = False
-        self._show: Callable[[], Endpoint | None] = lambda: None
+        self._app: Callable[[], _glue.App | None] = lambda: None
+        self._reply_later: Callable[..., Any] | None = None
 
     @property
     def ended(self) -> bool:
-        return self._closed or (hasattr(self, "line") and self.line.inherited)
+        return self._closed or (hasattr(self, "connection") and self.connection.inherited)
 
-    def open(self, endpoint: Endpoint) -> Operation[None]:
-        """Connect for the first time. `endpoint` is kept on the current connection."""
-        self._show = weakref.ref(endpoint)
-        return guarded(self._connect_patiently())
+    def open(
+        self, app: _glue.App | None = None, reply_later: Callable[..., Any] | None = None
+    ) -> Operation[None]:
+        """Connect for the first time. `app` is kept on the current connection."""
+        if app is not None:
+            self._app, self._reply_later = weakref.ref(app), reply_later
+        return guarded(self._connect_with_retries())
 
-    def _connect_patiently(self) -> Operation[None]:
+    def _connect_with_retries(self) -> Operation[None]:
         deadline = with_grace(time.monotonic() + self._reconnect_timeout)
         while True:
             try:
@@ -111,62 +105,59 @@ class Lifeline:
         except OSError as error:
             if not self.home.is_default:
                 raise admin.no_runtime(self.home, error) from None
-        from ipcrt._client.runtime import start_on_demand
+        from ipcrt._client.launch import start_on_demand  # late, to keep `import ipcrt` quick
 
         yield from start_on_demand(self.home)
         return admin.connect(self.home)
 
     def _connect(self, channel: socket.socket, deadline: float) -> Operation[None]:
-        hello = control.Hello(lib.IPCRT_PROTOCOL, self.name, self.settings, self.login, self.acks)
+        hello = structs.replace(self._hello, name=self.name, settings=self.settings)
         try:
-            line = yield from Line.open(channel, hello, deadline)
+            connection = yield from Connection.open(channel, hello, deadline)
         except BaseException:
             channel.close()
             raise
-        line.outlets, line.inlets = Routes(line), Feeds(line)
-        line.turn = 0
-        line.flushed, line.acks_in_doubt = 0, self._acks_in_doubt
-        line.endpoint = self._show
-        line.see_through, line.reply_later = self.see_through, self.reply_later
+        connection.app, connection.reply_later = self._app, self._reply_later
+        connection.acks_in_doubt = self._acks_in_doubt
         try:
-            yield from self._subscribe_again(line)
+            yield from self._subscribe_again(connection)
         except BaseException:
-            line.shut()
+            connection.shut()
             raise
-        self._news_missed |= bool(self.topics or self.watches)
-        line.late_replies = self.line.late_replies if hasattr(self, "line") else 0
-        self.line, self.name = line, line.name
+        self._publications_missed |= bool(self.topics or self.watches)
+        connection.late_replies = self.connection.late_replies if hasattr(self, "connection") else 0
+        self.connection, self.name = connection, connection.name
         _open.add(self)
-        if endpoint := self._show():
-            endpoint._connection = line
+        if app := self._app():
+            app._connection = connection
         if self._closed:
-            line.shut()
+            connection.shut()
 
-    def _subscribe_again(self, line: Line) -> Operation[None]:
+    def _subscribe_again(self, connection: Connection) -> Operation[None]:
         topics = list(self.topics)
         for start in range(0, len(topics), _TOPICS_A_REQUEST):
-            yield from line.call(control.Subscribe(topics[start:][:_TOPICS_A_REQUEST], True))
+            yield from connection.call(control.Subscribe(topics[start:][:_TOPICS_A_REQUEST], True))
         for pattern in list(self.watches):
-            yield from line.call(control.Watch(pattern))
+            yield from connection.call(control.Watch(pattern))
 
-    def current(self, deadline: float = FOREVER) -> Operation[Line]:
+    def current(self, deadline: float = FOREVER) -> Operation[Connection]:
         """The connection, made again if the runtime has restarted."""
         give_up = time.monotonic() + self._reconnect_timeout
-        while not self.line.usable:
+        while not self.connection.usable:
             if self.ended:
-                raise closed_error(self.line)
-            if not self.reconnects:
+                raise self.connection.closed_error()
+            if not self._reconnects:
                 raise admin.no_runtime(self.home)
-            self._mourn(self.line)
+            self._on_disconnect(self.connection)
             yield from self._reconnect(min(give_up, deadline))
-            if self.line.usable or self.ended:
+            if self.connection.usable or self.ended:
                 continue
             if time.monotonic() >= give_up:
                 raise admin.no_runtime(self.home)
             if time.monotonic() >= deadline:
                 raise Timeout(f"timed out while waiting for the runtime in {self.home.path}")
             yield from sleep(_RETRY_SECONDS)
-        return self.line
+        return self.connection
 
     def _reconnect(self, deadline: float) -> Operation[None]:
         """Make one attempt, or take a step of the one that is under way. Any caller can, since a
@@ -182,31 +173,31 @@ class Lifeline:
     def _step_reconnection(self, own: Operation[None]) -> bool:
         """Return whether there is more to do."""
         with self._lock:
-            if self.line.usable or self.ended:
+            if self.connection.usable or self.ended:
                 return False
             if not getattr(self._reconnection, "gi_frame", None):
                 self._reconnection = own
             if self._reconnection and next(self._reconnection, None):
                 return True
-            missed_news = self.line.usable and (self.topics or self.watches)
-        if missed_news:
-            warn(_NEWS_MISSED, self.name)
+            may_have_missed = self.connection.usable and (self.topics or self.watches)
+        if may_have_missed:
+            warn(_PUBLICATIONS_MISSED, self.name)
         return False
 
     def _try_reconnecting(self, deadline: float) -> Operation[None]:
         with suppress(Lost, NoRuntime):
             yield from self._connect((yield from self._dial()), deadline)
 
-    def _mourn(self, line: Line) -> None:
+    def _on_disconnect(self, connection: Connection) -> None:
         with self._lock:
-            if line is self._mourned or line is not self.line:
+            if connection is self._disconnected or connection is not self.connection:
                 return
-            self._mourned = line
-            line.shut()
-            if line.settled > line.flushed:
+            self._disconnected = connection
+            connection.shut()
+            if connection.acks > connection.flushed_acks:
                 self._acks_in_doubt.set()
-            self._messages_lost |= line.at_risk
-        if line.at_risk:
+            self._messages_lost |= connection.at_risk
+        if connection.at_risk:
             warn("%s", self._loss())
 
     def _loss(self) -> MessagesLost:
@@ -216,19 +207,21 @@ class Lifeline:
         )
 
     def attempt(
-        self, step: Callable[[Line], Operation[T]], deadline: float = FOREVER
+        self, step: Callable[[Connection], Operation[T]], deadline: float = FOREVER
     ) -> Operation[T]:
         """Do something that is safe to start over on a new connection."""
         while True:
-            line = self.line if self.line.usable else (yield from self.current(deadline))
+            connection = (
+                self.connection if self.connection.usable else (yield from self.current(deadline))
+            )
             with suppress(Lost):
-                return (yield from step(line))
+                return (yield from step(connection))
 
     def call(
         self, request: control.Request, kind: Any = None, apply: Callable[..., Any] | None = None
     ) -> Operation[Any]:
         """`apply` runs as the answer is read, so an interrupted call leaves both sides agreeing."""
-        return self.attempt(lambda line: line.call(request, kind, apply=apply))
+        return self.attempt(lambda connection: connection.call(request, kind, apply=apply))
 
     def call_once(self, request: control.Request, kind: Any = None) -> Operation[Any]:
         """For a request that would mean something else the second time."""
@@ -242,13 +235,13 @@ class Lifeline:
         return OutcomeUnknown(f"{cause} during this {what}, which may or may not have taken effect")
 
     def flush(self, deadline: float = FOREVER) -> Operation[None]:
-        line = yield from self.current()
+        connection = yield from self.current()
         try:
-            yield from self._flush(line, deadline)
+            yield from self._flush(connection, deadline)
         except Lost:
             if self.ended:
-                raise closed_error(self.line) from None
-            self._mourn(line)
+                raise self.connection.closed_error() from None
+            self._on_disconnect(connection)
             self._report_loss()
             self._acks_in_doubt.clear()
             raise self.in_doubt("flush") from None
@@ -256,19 +249,21 @@ class Lifeline:
         if self._acks_in_doubt.is_set():
             self._acks_in_doubt.clear()
             raise OutcomeUnknown(_ACKS_IN_DOUBT)
-        if self._news_missed:
-            self._news_missed = False
-            raise MessagesLost(_NEWS_MISSED % self.name)
+        if self._publications_missed:
+            self._publications_missed = False
+            raise MessagesLost(_PUBLICATIONS_MISSED % self.name)
 
-    def _flush(self, line: Line, deadline: float) -> Operation[None]:
-        settled = line.settled
-        ticket = yield from line.record(lib.IPCRT_FLUSH, ticket=True, deadline=deadline)
-        status = yield from line.status(ticket, deadline)
+    def _flush(self, connection: Connection, deadline: float) -> Operation[None]:
+        acks = connection.acks
+        completion = yield from connection.record(
+            lib.IPCRT_FLUSH, completion=True, deadline=deadline
+        )
+        status = yield from connection.status(completion, deadline)
         if status == lib.IPCRT_PENDING:
             raise Timeout("the dispatcher did not answer in time; see `ipcrt status`")
         if status != lib.IPCRT_DONE:
             raise StoreError("the acks could not be written to the store; see the runtime's log")
-        line.flushed = max(line.flushed, settled)
+        connection.flushed_acks = max(connection.flushed_acks, acks)
 
     def _report_loss(self) -> None:
         if self._messages_lost:
@@ -283,16 +278,16 @@ class Lifeline:
         if self.ended:
             return
         self._closed = True
-        line = self.line
-        line.closing = True
+        connection = self.connection
+        connection.closing = True
         try:
-            yield from self._flush(line, deadline)
-            line.given_up = True
+            yield from self._flush(connection, deadline)
+            connection.given_up = True
             with suppress(Lost):
-                goodbye = control.Goodbye(orderly=not (failed and line.unacked))
-                yield from line.call(goodbye, deadline=deadline)
+                goodbye = control.Goodbye(orderly=not (failed and connection.unacked))
+                yield from connection.call(goodbye, deadline=deadline)
         except Lost:
-            self._mourn(line)
+            self._on_disconnect(connection)
         finally:
             self.abandon()
         if self._acks_in_doubt.is_set():  # Not raised: a worker that never flushes expects this.
@@ -303,30 +298,24 @@ class Lifeline:
         """Leave as a crash would, so that what the app holds counts as delivered."""
         with UNINTERRUPTED:
             self._closed = True
-            if hasattr(self, "line"):
-                self.line.given_up = True
-                self.line.shut()
+            if hasattr(self, "connection"):
+                self.connection.given_up = True
+                self.connection.shut()
             _open.discard(self)
 
     def check_not_inherited(self) -> None:
-        if self.line.inherited:
-            raise closed_error(self.line)
+        if self.connection.inherited:
+            raise self.connection.closed_error()
 
 
-def closed_error(line: Connection) -> Closed:
-    if line.inherited:
-        return Closed(f"the app {line.name!r} belongs to the parent of this process; connect again")
-    return Closed(f"the app {line.name!r} has been closed")
-
-
-_open: "weakref.WeakSet[Lifeline]" = weakref.WeakSet()
+_open: "weakref.WeakSet[Reconnector]" = weakref.WeakSet()
 
 
 def _tidy_after_fork() -> None:
-    """Frees descriptors. An app knows that it is inherited without this, which C does not run."""
+    """Frees descriptors. A fork made in C skips this hook, so nothing may rely on it."""
     _glue.after_fork()
-    for lifeline in list(_open):
-        lifeline.abandon()
+    for reconnector in list(_open):
+        reconnector.abandon()
 
 
 os.register_at_fork(after_in_child=_tidy_after_fork)

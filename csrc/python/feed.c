@@ -2,17 +2,16 @@
  * a take that fails, for a recall or for want of memory, has consumed nothing. */
 #include "glue.h"
 
-static PyObject *feed_new(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-    (void)keywords;
-    Session *session;
+static PyObject *feed_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
+    Connection *connection;
     unsigned short slot;
-    if (!PyArg_ParseTuple(args, "O!H", glue.Session, &session, &slot))
+    if (!PyArg_ParseTuple(args, "O!H", glue.Connection, &connection, &slot))
         return NULL;
     Feed *self = (Feed *)type->tp_alloc(type, 0);
     if (self) {
         self->slot = slot % IPCRT_FEEDS;
-        self->lanes = (Mapping *)Py_NewRef(session->lanes);
-        ipcrt_inlet_init(&self->inlet, &session->core, self->slot);
+        self->lanes = (Mapping *)Py_NewRef(connection->lanes);
+        ipcrt_reader_init(&self->reader, &connection->core, self->slot);
     }
     return OBJECT(self);
 }
@@ -28,33 +27,27 @@ static void feed_dealloc(Feed *self) {
 }
 
 /* A retired feed's slot may be another's by now, and an inherited one is the parent's. */
-void feed_add_demand(Session *session, Feed *self, long change) {
+void feed_add_demand(Connection *connection, Feed *self, long change) {
     self->demand += (unsigned)change;
-    if (!self->retired && !ipcrt_session_inherited(&session->core))
-        STORE(self->inlet.state->demand, self->demand);
-}
-
-static PyObject *feed_add_demand_method(Feed *self, PyObject *change) {
-    self->demand += (unsigned)PyLong_AsLong(change);
-    STORE(self->inlet.state->demand, self->demand);
-    return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+    if (!self->retired && !ipcrt_connection_inherited(&connection->core))
+        STORE(self->reader.state->demand, self->demand);
 }
 
 static PyObject *feed_current_mark(Feed *self, void *Py_UNUSED(unused)) {
-    return PyLong_FromUnsignedLongLong(ipcrt_inlet_mark(&self->inlet));
+    return PyLong_FromUnsignedLongLong(ipcrt_reader_mark(&self->reader));
 }
 
 static PyObject *feed_delegated(Feed *self, void *Py_UNUSED(unused)) {
-    return PyBool_FromLong(LOAD(self->inlet.state->delegated));
+    return PyBool_FromLong(LOAD(self->reader.state->delegated));
 }
 
-/* Of a dict of marks, all the keys but those feeds that are open and still at theirs. */
+/* Of a dict of marks, all the keys but the feeds that are open and still at their marks. */
 static PyObject *feeds_moved(PyObject *Py_UNUSED(module), PyObject *marks) {
     PyObject *moved = PyList_New(0), *key, *mark;
     for (Py_ssize_t at = 0; moved && PyDict_Next(marks, &at, &key, &mark);) {
         Feed *feed = (Feed *)key;
         bool still = PyObject_TypeCheck(key, glue.Feed) && !feed->retired &&
-                     ipcrt_inlet_mark(&feed->inlet) == PyLong_AsUnsignedLongLongMask(mark);
+                     ipcrt_reader_mark(&feed->reader) == PyLong_AsUnsignedLongLongMask(mark);
         if (!still && PyList_Append(moved, key))
             Py_CLEAR(moved);
     }
@@ -66,28 +59,27 @@ static PyType_Spec feed_spec = {
     (PyType_Slot[]){
         {Py_tp_new, feed_new},
         {Py_tp_dealloc, feed_dealloc},
-        {Py_tp_methods,
-         (PyMethodDef[]){{"add_demand", METHOD(feed_add_demand_method), METH_O, NULL}, {0}}},
         {Py_tp_getset, (PyGetSetDef[]){{"mark", (getter)feed_current_mark, NULL, NULL, NULL},
                                        {"delegated", (getter)feed_delegated, NULL, NULL, NULL},
                                        {0}}},
-        {Py_tp_members, (PyMemberDef[]){MEMBER(Feed, slot, T_USHORT, READONLY),
-                                        MEMBER(Feed, generation, T_USHORT, 0),
-                                        MEMBER(Feed, users, T_UINT, 0),
-                                        MEMBER(Feed, in_hand, T_LONGLONG, 0),
-                                        MEMBER(Feed, retired, T_BOOL, 0),
-                                        MEMBER(Feed, key, T_OBJECT, 0),
-                                        MEMBER(Feed, missing, T_OBJECT, 0),
-                                        MEMBER(Feed, fetched, T_OBJECT, 0),
-                                        {0}}},
+        {Py_tp_members,
+         (PyMemberDef[]){MEMBER(Feed, slot, T_USHORT, READONLY),
+                         MEMBER_AT(Feed, "generation", reader.generation, T_USHORT, 0),
+                         MEMBER(Feed, users, T_UINT, 0),
+                         MEMBER(Feed, in_hand, T_LONGLONG, 0),
+                         MEMBER(Feed, retired, T_BOOL, 0),
+                         MEMBER(Feed, key, T_OBJECT, 0),
+                         MEMBER(Feed, missing, T_OBJECT, 0),
+                         MEMBER(Feed, fetched, T_OBJECT, 0),
+                         {0}}},
         {0}}};
 
 /* The mapping that holds a payload which is not in the ring; NULL if it has to be fetched. */
-static Mapping *payload_mapping(Session *session, Feed *feed, const struct ipcrt_offer *offer,
+static Mapping *payload_mapping(Connection *connection, Feed *feed, const struct ipcrt_offer *offer,
                                 size_t *offset) {
     if (offer->record.flags & IPCRT_IN_ARENA) {
         PyObject *number = PyLong_FromUnsignedLong(offer->arena);
-        PyObject *arena = number ? PyDict_GetItem(session->mappings, number) : NULL;
+        PyObject *arena = number ? PyDict_GetItem(connection->mappings, number) : NULL;
         Py_XDECREF(number);
         *offset = (size_t)offer->block * IPCRT_BLOCK_UNIT;
         if (LIKELY(arena))
@@ -106,34 +98,23 @@ static Mapping *payload_mapping(Session *session, Feed *feed, const struct ipcrt
     return NULL;
 }
 
-static bool offer_expired(const Session *session, const struct ipcrt_offer *offer) {
-    return offer->expires_ns && !offer->outcome &&
-           offer->expires_ns <= monotonic_ns() + (uint64_t)session->clock_offset_ns;
-}
-
 /* NULL with no exception if this offer cannot be taken now. `*absent` says to fetch its payload. */
-static inline Message *offer_read(Session *session, Feed *feed, const uint8_t *bytes, size_t size,
-                                  struct ipcrt_offer *offer, bool *absent) {
-    if (size < IPCRT_SHORT_OFFER)
+static inline Message *offer_read(Connection *connection, Feed *feed, const uint8_t *bytes,
+                                  size_t size, struct ipcrt_offer *offer, bool *absent) {
+    if (!ipcrt_reader_decode(&connection->core, &feed->reader, bytes, size, offer))
         return NULL;
-    ipcrt_snapshot(offer, bytes, IPCRT_SHORT_OFFER);
     Origin *origin = feed->contexts[offer->context];
-    size_t payload_size = ipcrt_shape_size(offer->shape), offset;
-    if (!origin || offer->generation != feed->generation || offer_expired(session, offer))
+    if (!origin)
         return NULL;
     if (LIKELY(!(offer->record.flags & (IPCRT_IN_ARENA | IPCRT_ELSEWHERE))))
-        return payload_size <= size - IPCRT_SHORT_OFFER
-                   ? message_new(session, offer, origin, bytes + IPCRT_SHORT_OFFER, NULL)
-                   : NULL;
-    if (size < sizeof *offer)
-        return NULL;
-    ipcrt_snapshot(&offer->arena, bytes + IPCRT_SHORT_OFFER, sizeof *offer - IPCRT_SHORT_OFFER);
-    Mapping *mapping = payload_mapping(session, feed, offer, &offset);
+        return message_new(connection, offer, origin, bytes + IPCRT_SHORT_OFFER, NULL);
+    size_t offset;
+    Mapping *mapping = payload_mapping(connection, feed, offer, &offset);
     *absent = !mapping;
-    if (!mapping || offset + payload_size > mapping->size)
+    if (!mapping || offset + ipcrt_shape_size(offer->shape) > mapping->size)
         return NULL;
-    bool lent = offer->record.flags & (IPCRT_LENT | IPCRT_ELSEWHERE);
-    return message_new(session, offer, origin, mapping->bytes + offset, lent ? mapping : NULL);
+    bool leased = offer->record.flags & (IPCRT_LENT | IPCRT_ELSEWHERE);
+    return message_new(connection, offer, origin, mapping->bytes + offset, leased ? mapping : NULL);
 }
 
 COLD static bool context_read(Feed *feed, struct ipcrt_record record, const uint8_t *bytes,
@@ -146,13 +127,13 @@ COLD static bool context_read(Feed *feed, struct ipcrt_record record, const uint
 }
 
 /* Builds messages for the offers at the cursor, and returns how many, with where they end. */
-static inline Py_ssize_t feed_read(Session *session, Feed *feed, Message **messages,
-                                   Py_ssize_t most, uint64_t *end) {
+static inline Py_ssize_t feed_read(Connection *connection, Feed *feed, Message **messages,
+                                   Py_ssize_t max, uint64_t *end) {
     Py_ssize_t count = 0;
     struct ipcrt_record record;
     const uint8_t *bytes;
-    for (size_t size; count < most && (size = ipcrt_inlet_peek(&feed->inlet, &record, &bytes));) {
-        feed->inlet.position += size;
+    for (size_t size; count < max && (size = ipcrt_reader_peek(&feed->reader, &record, &bytes));) {
+        feed->reader.position += size;
         if (UNLIKELY(record.kind != IPCRT_OFFER)) {
             if (record.kind == IPCRT_CONTEXT && !context_read(feed, record, bytes, size))
                 break;
@@ -160,69 +141,70 @@ static inline Py_ssize_t feed_read(Session *session, Feed *feed, Message **messa
         }
         struct ipcrt_offer offer;
         bool absent = false;
-        if (!(messages[count] = offer_read(session, feed, bytes, size, &offer, &absent))) {
+        if (!(messages[count] = offer_read(connection, feed, bytes, size, &offer, &absent))) {
             if (absent && !count && !PyErr_Occurred())
                 Py_XSETREF(feed->missing, Py_BuildValue("IKK", offer.record.argument, offer.serial,
                                                         offer.created_ns));
             break;
         }
-        *end = feed->inlet.position;
+        *end = feed->reader.position;
         count++;
     }
     return count;
 }
 
-COLD static void session_forget_mapping(Session *session, Mapping *mapping) {
+COLD static void connection_forget_mapping(Connection *connection, Mapping *mapping) {
     PyObject *number, *each;
-    for (Py_ssize_t at = 0; PyDict_Next(session->mappings, &at, &number, &each);) {
+    for (Py_ssize_t at = 0; PyDict_Next(connection->mappings, &at, &number, &each);) {
         if (each == OBJECT(mapping)) {
-            PyDict_DelItem(session->mappings, number);
+            PyDict_DelItem(connection->mappings, number);
             return;
         }
     }
 }
 
-static inline void message_own(Session *session, Message *message, Endpoint *owner) {
+static inline void message_own(Connection *connection, Message *message, App *owner) {
     if (message->flags & IPCRT_NEEDS_ACK || message->origin->is_request)
         message->owner = Py_XNewRef(owner);
     if (LIKELY(!(message->flags & (IPCRT_NEEDS_ACK | IPCRT_LENT))))
         return;
     if (message->flags & IPCRT_NEEDS_ACK)
-        message_set_settlement(message, UNSETTLED);
+        message_set_ack_state(message, UNACKED);
     if (message->flags & IPCRT_LENT) {
         Lease *lease = (Lease *)message->body;
-        lease->session = (Session *)Py_NewRef(session);
-        if (UNLIKELY(lease->mapping->size > LARGEST_SHARED_ARENA))
-            session_forget_mapping(session, lease->mapping);
+        lease->connection = (Connection *)Py_NewRef(connection);
+        if (UNLIKELY(lease->mapping->size > MAX_SHARED_ARENA))
+            connection_forget_mapping(connection, lease->mapping);
     }
 }
 
 /* Whether a take would get a message. If its payload must be fetched first, this sets `missing`. */
-PyObject *feed_has_offer(Session *session, Feed *feed) {
+PyObject *feed_has_offer(Connection *connection, Feed *feed) {
     Message *message = NULL;
     uint64_t end;
-    bool offered = !feed->retired && ipcrt_session_usable(&session->core) &&
-                   ipcrt_inlet_begin(&feed->inlet) && feed_read(session, feed, &message, 1, &end);
+    bool offered = !feed->retired && ipcrt_connection_usable(&connection->core) &&
+                   ipcrt_reader_begin(&feed->reader) &&
+                   feed_read(connection, feed, &message, 1, &end);
     Py_XDECREF(message);
     return PyErr_Occurred() ? NULL : PyBool_FromLong(offered);
 }
 
-static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **messages,
-                                        Py_ssize_t most, Endpoint *owner) {
-    while (!feed->retired && ipcrt_session_usable(&session->core) &&
-           ipcrt_inlet_begin(&feed->inlet)) {
+static inline Py_ssize_t feed_take_into(Connection *connection, Feed *feed, Message **messages,
+                                        Py_ssize_t max, App *owner) {
+    while (!feed->retired && ipcrt_connection_usable(&connection->core) &&
+           ipcrt_reader_begin(&feed->reader)) {
         uint64_t end = 0;
-        Py_ssize_t count = feed_read(session, feed, messages, most, &end);
-        if (count < most && PyErr_Occurred()) {
+        Py_ssize_t count = feed_read(connection, feed, messages, max, &end);
+        if (count < max && PyErr_Occurred()) {
             while (count)
                 Py_DECREF(messages[--count]);
             return -1;
         }
         if (!count)
             return 0;
-        if (LIKELY(ipcrt_inlet_take(&session->core, &feed->inlet, end))) {
+        if (LIKELY(ipcrt_reader_take(&connection->core, &feed->reader, end))) {
             for (Py_ssize_t i = 0; i < count; i++)
-                message_own(session, messages[i], owner);
+                message_own(connection, messages[i], owner);
             feed->in_hand += count;
             Py_CLEAR(feed->fetched);
             return count;
@@ -233,12 +215,12 @@ static inline Py_ssize_t feed_take_into(Session *session, Feed *feed, Message **
     return 0;
 }
 
-static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner) {
-    PyObject *list = PyList_New(MIN(most, IPCRT_MAX_BATCH));
+static PyObject *feed_take_list(Connection *connection, Feed *feed, Py_ssize_t max, App *owner) {
+    PyObject *list = PyList_New(MIN(max, IPCRT_MAX_BATCH));
     if (!list)
         return NULL;
     Message **messages = (Message **)&PyList_GET_ITEM(list, 0);
-    Py_ssize_t count = feed_take_into(session, feed, messages, PyList_GET_SIZE(list), owner);
+    Py_ssize_t count = feed_take_into(connection, feed, messages, PyList_GET_SIZE(list), owner);
     Py_SET_SIZE(list, MAX(count, 0));
     if (count > 0)
         return list;
@@ -246,10 +228,11 @@ static PyObject *feed_take_list(Session *session, Feed *feed, Py_ssize_t most, E
     return count ? NULL : Py_NewRef(Py_None);
 }
 
-PyObject *feed_take(Session *session, Feed *feed, Py_ssize_t most, Endpoint *owner) {
-    if (most > 0)
-        return feed_take_list(session, feed, most, owner);
+/* A Message, or a list if `max` > 0; None; or NULL with an exception. */
+PyObject *feed_take(Connection *connection, Feed *feed, Py_ssize_t max, App *owner) {
+    if (max > 0)
+        return feed_take_list(connection, feed, max, owner);
     Message *message;
-    Py_ssize_t count = feed_take_into(session, feed, &message, 1, owner);
+    Py_ssize_t count = feed_take_into(connection, feed, &message, 1, owner);
     return count > 0 ? OBJECT(message) : count ? NULL : Py_NewRef(Py_None);
 }

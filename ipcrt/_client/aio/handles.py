@@ -4,10 +4,11 @@ from types import CoroutineType
 from typing import Self
 
 from ipcrt import _glue
-from ipcrt._client.aio.driver import Turns, drive
-from ipcrt._client.lifeline import Lifeline
-from ipcrt._client.receipt import BaseReceipt
-from ipcrt._client.transaction import BaseTransaction
+from ipcrt._client.aio.driver import TimeSlices, drive
+from ipcrt._client.connection import Reconnector
+from ipcrt._client.exclusion import Exclusion
+from ipcrt._client.messaging.receipt import BaseReceipt
+from ipcrt._client.messaging.transaction import BaseTransaction
 
 
 class Receipt(BaseReceipt):
@@ -23,12 +24,18 @@ class Receipt(BaseReceipt):
 class Transaction(BaseTransaction):
     """Sends and acks that take effect together when the `async with` block ends, or not at all."""
 
-    def __init__(self, lifeline: Lifeline, timeout: float | None, turns: Turns) -> None:
-        super().__init__(lifeline, timeout)
-        self._turns = turns
+    def __init__(
+        self,
+        reconnector: Reconnector,
+        staging: Exclusion,
+        timeout: float | None,
+        slices: TimeSlices,
+    ) -> None:
+        super().__init__(reconnector, staging, timeout)
+        self._slices = slices
 
     async def __aenter__(self) -> Self:
-        await self._turns.give_way_if_due()
+        await self._slices.give_way_if_due()
         return self
 
     async def __aexit__(self, kind: type | None, *_: object) -> None:
@@ -38,14 +45,14 @@ class Transaction(BaseTransaction):
 class Loan:
     """For `async with`: a buffer in shared memory, which is sent when the block ends."""
 
-    __slots__ = ("_loan", "_turns", "receipt")
+    __slots__ = ("_loan", "_slices", "receipt")
 
-    def __init__(self, loan: _glue.Loan, turns: Turns) -> None:
-        self._loan, self._turns = loan, turns
+    def __init__(self, loan: _glue.Loan, slices: TimeSlices) -> None:
+        self._loan, self._slices = loan, slices
         self.receipt: Receipt | None = None
 
     async def __aenter__(self) -> memoryview:
-        await self._turns.give_way_if_due()
+        await self._slices.give_way_if_due()
         view = self._loan.__enter__()
         return await view if isinstance(view, CoroutineType) else view
 

@@ -1,17 +1,20 @@
-"""A connection's feeds: one for each queue and selector that it is reading."""
+"""A connection's feeds: one for each queue and selector that it is reading.
+
+A feed that no `Demand` uses is idle, and may be given another selector. The cache changes only
+under the lock of the connection's calls.
+"""
 
 from collections.abc import Callable
 from contextlib import suppress
 
-from ipcrt._base import names
-from ipcrt._client import selector
-from ipcrt._client.connection import Call, Connection, Lost, not_answering
-from ipcrt._client.operation import Operation, with_grace
-from ipcrt._client.routes import Slots
+from ipcrt import _glue
+from ipcrt._client.connection import selector
+from ipcrt._client.connection.calls import Call, Calls, Lost
+from ipcrt._client.connection.slots import Slots
 from ipcrt._core import lib
-from ipcrt._glue import Demand, Feed, Mapping
-from ipcrt._protocol import control
-from ipcrt.errors import Full, not_on_a_broker
+from ipcrt._glue import Feed, Mapping
+from ipcrt._protocol import control, packets
+from ipcrt.errors import Full
 
 _MAX_IDLE = 6  # for one queue; past that, a new selector takes over an idle feed
 _MAX_OPENING = 64
@@ -24,60 +27,19 @@ class OpenFeed(Feed):
     asked_at: int  # its mark when it was last asked for by a call that did not wait
 
 
-class Feeds:
-    def __init__(self, connection: Connection) -> None:
-        self._connection = connection
+class FeedCache:
+    def __init__(self, connection: _glue.Connection, calls: Calls) -> None:
+        self._connection, self._calls = connection, calls
         self._slots = Slots(lib.IPCRT_FEEDS)
         self._by_queue: dict[str | None, dict[int, OpenFeed]] = {}  # by number, stalest first
         self._opening: dict[object, Call] = {}  # by the key that it is for
         self._fetching_reply = False
-        connection.on_notice[control.FeedClosed] = self._closed
 
-    def acquire(
-        self, queue: str | None, selectors: selector.Selectors, deadline: float
-    ) -> Operation[OpenFeed]:
-        """The caller takes one from the feed's `users` when it has finished."""
-        with Demand(self._connection) as demand:
-            feed = yield from self.use(demand, queue, selectors, deadline)
-            feed.users += 1
-            return feed
-
-    def use(
-        self, demand: Demand, queue: str | None, selectors: selector.Selectors, deadline: float
-    ) -> Operation[OpenFeed]:
-        """Add the feed to `demand`, opening it if need be."""
-        connection = self._connection
-        if queue is not None:
-            names.split_address(queue, "queue")
-        encoded = selector.encode(selectors, connection.system)
-        key = _key(queue, selectors, encoded)
-        fresh: OpenFeed | None = None
-        while not (feed := demand.use(key)):
-            with connection.lock:
-                if key in connection.feeds:
-                    continue
-                held_up = not fresh and not self._may_open()
-                spare = None if held_up else self._spare(queue, fresh)
-                seen = connection.signal
-                if spare and spare.replicated and encoded != selector.EVERYTHING:
-                    raise not_on_a_broker("a selector", queue or connection.name)
-                if spare and not self._set_aside(spare):
-                    continue
-                if spare and self._select(spare, key, encoded):
-                    return demand.use(key)  # type: ignore[no-any-return]
-                call = None if spare else self._opening.get(key) or self._start_feed(queue, key)
-            if spare:
-                yield from connection.changed(seen, deadline)
-            elif call or self._may_open():
-                fresh = yield from connection.result(call, deadline)
-            elif not (yield from connection.until(self._may_open, with_grace(deadline), self)):
-                raise not_answering()
-        return feed  # type: ignore[no-any-return]
-
-    def _may_open(self) -> bool:
+    def may_open(self) -> bool:
         return len(self._opening) < _MAX_OPENING
 
-    def _spare(self, queue: str | None, fresh: OpenFeed | None) -> OpenFeed | None:
+    def spare(self, queue: str | None, fresh: OpenFeed | None) -> OpenFeed | None:
+        """An idle feed that can take a new selector. `fresh` is one that the caller has opened."""
         if fresh and not fresh.retired and fresh.key is _UNUSED:
             return fresh
         for position, feed in enumerate(
@@ -91,7 +53,7 @@ class Feeds:
                 return feed
         return None
 
-    def _set_aside(self, feed: OpenFeed) -> bool:
+    def set_aside(self, feed: OpenFeed) -> bool:
         """False if another thread, which needs no lock for that, has just begun to use it."""
         key, feed.key = feed.key, _UNUSED
         self._connection.feeds.pop(key, None)
@@ -99,7 +61,7 @@ class Feeds:
             feed.key, self._connection.feeds[key] = key, feed
         return not in_use
 
-    def _select(self, feed: OpenFeed, key: object, encoded: bytes) -> bool:
+    def select(self, feed: OpenFeed, key: object, encoded: bytes) -> bool:
         connection, generation = self._connection, (feed.generation + 1) & 0xFFFF
         if not connection.post(lib.IPCRT_SELECT, 0, feed.slot | generation << 16, encoded):
             return False
@@ -109,9 +71,9 @@ class Feeds:
         on_queue[feed.number] = on_queue.pop(feed.number)
         return True
 
-    def _start_feed(self, queue: str | None, key: object) -> Call | None:
-        if not self._may_open():
-            return None
+    def start_feed(self, queue: str | None, key: object) -> Call | None:
+        if (call := self._opening.get(key)) or not self.may_open():
+            return call
         if (slot := self._take_slot()) is None:
             raise Full(f"an app can wait with {lib.IPCRT_FEEDS:,} different selectors at once")
         opened: list[OpenFeed] = []
@@ -130,7 +92,7 @@ class Feeds:
                 self._slots.free(slot)
 
         request = control.OpenFeed(slot, None if queue is None else str(queue))
-        if call := self._connection.start_call(request, control.FeedOpened, install, (), clean_up):
+        if call := self._calls.start(request, control.FeedOpened, install, (), clean_up):
             self._opening[key] = call
         else:
             clean_up()
@@ -142,7 +104,7 @@ class Feeds:
             return self._slots.take()
         return slot
 
-    def _closed(self, notice: control.FeedClosed) -> None:
+    def on_feed_closed(self, notice: control.FeedClosed) -> None:
         self._retire_first(lambda feed: feed.number == notice.number)
 
     def _retire_first(self, fits: Callable[[OpenFeed], bool]) -> None:
@@ -155,22 +117,7 @@ class Feeds:
                 del self._by_queue[feed.queue]
             self._slots.free(feed.slot)
 
-    def open_replies(self, deadline: float) -> Operation[None]:
-        """The feed stays in use for good, and the glue takes from it whenever it is pumped."""
-        connection = self._connection
-        feed = yield from self.acquire(names.REPLY_PREFIX, (None,) * 5, deadline)
-        yield from connection.record(lib.IPCRT_WANT, 0, feed.slot, deadline=deadline)
-        connection.on_reply_missing = self._fetch_reply
-        connection.replies = connection.replies or feed
-
-    def fetch(self, feed: OpenFeed, deadline: float) -> Operation[None]:
-        """Get the payload of the offer that a take found missing."""
-        offer, feed.missing = feed.missing, None
-        if offer is not None:
-            request, install = self._fetching(feed, offer)
-            yield from self._connection.call(request, control.Fetched | None, deadline, install)
-
-    def _fetch_reply(self, feed: Feed) -> None:
+    def fetch_reply(self, feed: Feed) -> None:
         offer, feed.missing = feed.missing, None
         if offer is None or self._fetching_reply:
             return
@@ -178,18 +125,18 @@ class Feeds:
         def clean_up() -> None:
             self._fetching_reply = False
 
-        request, install = self._fetching(feed, offer)
+        request, install = self.fetch_request(feed, offer)
         with suppress(Lost):
             kind = control.Fetched | None
-            call = self._connection.start_call(request, kind, install, (), clean_up)
+            call = self._calls.start(request, kind, install, (), clean_up)
             self._fetching_reply = call is not None
 
-    def _fetching(
+    def fetch_request(
         self, feed: Feed, offer: tuple[int, int, int]
     ) -> tuple[control.Fetch, Callable[[control.Fetched | None, list[int]], None]]:
         def install(fetched: control.Fetched | None, fds: list[int]) -> None:
             if fetched and not fds:
-                raise Full(control.OUT_OF_DESCRIPTORS)
+                raise Full(packets.OUT_OF_DESCRIPTORS)
             if fetched and fetched.arena:
                 self._connection.mappings[fetched.arena] = Mapping(fds[0], fetched.size)
             elif fetched:
@@ -205,8 +152,8 @@ class _OneOff(tuple[str | None, bytes]):
     """The key of a selector that names an id, and so is unlikely to be used again."""
 
 
-def _key(queue: str | None, selectors: selector.Selectors, encoded: bytes) -> object:
-    """The first two forms are those that csrc/python/endpoint.c looks up."""
+def feed_key(queue: str | None, selectors: selector.Selectors, encoded: bytes) -> object:
+    """The first two forms are those that csrc/python/recv.c looks up."""
     sender, type, id, correlation_id, any_of = selectors
     if encoded == selector.EVERYTHING:
         return queue

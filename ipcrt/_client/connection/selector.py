@@ -11,6 +11,7 @@ from ipcrt.errors import TooLarge
 
 # sender, type, id, correlation_id, any_of
 Selectors = tuple[str | None, str | None, str | None, str | None, Any]
+NONE: Selectors = None, None, None, None, None
 
 _HEADER = struct.Struct("=QQHHI")
 EVERYTHING = bytes(_HEADER.size)

@@ -4,14 +4,14 @@ from typing import Any, Self
 
 from ipcrt import _glue
 from ipcrt._base import names
-from ipcrt._client import sending
-from ipcrt._client.connection import Lost, not_answering
-from ipcrt._client.lifeline import Lifeline, Line
-from ipcrt._client.message import check_unsettled
+from ipcrt._client.connection import Connection, Lost, Reconnector, not_answering
+from ipcrt._client.connection.routes import OpenRoute
+from ipcrt._client.exclusion import Exclusion
+from ipcrt._client.messaging import sending
+from ipcrt._client.messaging.message import check_unacked
 from ipcrt._client.operation import Operation, guarded, run, with_grace
-from ipcrt._client.routes import OpenRoute
 from ipcrt._core import lib
-from ipcrt._glue import Draft, Message, Ticket
+from ipcrt._glue import Completion, Draft, Message
 from ipcrt.errors import Closed, Conflict, OutcomeUnknown, TooLarge, not_on_a_broker
 
 _MAX_STEPS = 10_000
@@ -20,9 +20,9 @@ _MAX_TRIES = 100
 
 
 class BaseTransaction:
-    def __init__(self, lifeline: Lifeline, timeout: float | None) -> None:
+    def __init__(self, reconnector: Reconnector, staging: Exclusion, timeout: float | None) -> None:
         _glue.deadline(timeout)
-        self._lifeline, self._timeout = lifeline, timeout
+        self._reconnector, self._staging, self._timeout = reconnector, staging, timeout
         self._drafts: list[Draft] = []
         self._route_keys: set[object] = set()
         self._acks: dict[int, Message] = {}
@@ -48,12 +48,12 @@ class BaseTransaction:
         self._check_room()
         if not isinstance(message, Message):
             raise TypeError(f"ack takes a Message, not {type(message).__name__}")
-        if message._session.name != self._lifeline.name:
-            raise ValueError(f"the message was taken by another app, {message._session.name!r}")
+        if message._connection.name != self._reconnector.name:
+            raise ValueError(f"the message was taken by another app, {message._connection.name!r}")
         if message._flags & lib.IPCRT_REPLICATED:
             raise not_on_a_broker("a transaction", message.to)
-        if message._settlement != _glue.FINAL:
-            check_unsettled(message)
+        if message._ack_state != _glue.FINAL:
+            check_unacked(message)
             self._acks[id(message)] = message
 
     def _check_room(self) -> None:
@@ -76,82 +76,92 @@ class BaseTransaction:
             draft.deadline = min(deadline, _glue.deadline(draft.timeout))
         deadline = min([deadline, *(draft.deadline for draft in self._drafts)])
         for _ in range(_MAX_TRIES):
-            line = yield from self._lifeline.current(deadline)
-            if (yield from self._try_commit(line, deadline)):
+            connection = yield from self._reconnector.current(deadline)
+            if (yield from self._try_commit(connection, deadline)):
                 return
         raise TooLarge("the transaction needs more routes or arenas than an app can keep open")
 
-    def _try_commit(self, line: Line, deadline: float) -> Operation[bool]:
+    def _try_commit(self, connection: Connection, deadline: float) -> Operation[bool]:
         routes: dict[int, OpenRoute] = {}
-        committed: list[Ticket] = []
+        committed: list[Completion] = []
         try:
-            yield from self._lifeline.staging.run(self._publish(line, routes, committed, deadline))
-            yield from sending.await_status(self._lifeline, line, committed[0], deadline)
+            yield from self._staging.run(self._publish(connection, routes, committed, deadline))
+            yield from sending.await_status(self._reconnector, connection, committed[0], deadline)
         except Lost:
             return False
         except BaseException as interruption:
-            yield from sending.give_up(line, committed[0] if committed else None, interruption)
+            yield from sending.give_up(
+                connection, committed[0] if committed else None, interruption
+            )
             raise
-        ticket = committed[0]
-        if ticket.status == lib.IPCRT_DONE:
+        completion = committed[0]
+        if completion.status == lib.IPCRT_DONE:
             return True
-        if ticket.status not in sending.SEND_AGAIN:
-            raise self._refusal(ticket, routes.get(ticket.detail >> 16))
+        if completion.status not in sending.SEND_AGAIN:
+            raise self._refusal(completion, routes.get(completion.detail >> 16))
         for route in routes.values():
-            line.outlets.forget(route)
+            connection.route_cache.forget(route)
         return False
 
-    def _refusal(self, ticket: Ticket, route: OpenRoute | None) -> Exception:
-        if ticket.status == lib.IPCRT_NEVER_FITS and route and route.synchronous:
+    def _refusal(self, completion: Completion, route: OpenRoute | None) -> Exception:
+        if completion.status == lib.IPCRT_NEVER_FITS and route and route.synchronous:
             return ValueError(
                 f"{route.to!r} takes this message synchronously, which a transaction cannot do"
             )
-        if ticket.status == lib.IPCRT_UNKNOWN:
+        if completion.status == lib.IPCRT_UNKNOWN:
             return OutcomeUnknown("the store failed during the commit, which may have survived")
-        return sending.refusal(ticket, route, self._timeout)
+        return sending.refusal(completion, route, self._timeout)
 
     def _publish(
-        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+        self,
+        connection: Connection,
+        routes: dict[int, OpenRoute],
+        committed: list[Completion],
+        deadline: float,
     ) -> Operation[None]:
         """The dispatcher stages one transaction at a time, so a signal handler's discards this
         one's records. They are then written again, under a guard so as to get to the end."""
         try:
-            yield from self._stage(line, routes, committed, deadline)
+            yield from self._stage(connection, routes, committed, deadline)
             while not committed:
-                yield from guarded(self._stage(line, routes, committed, deadline))
+                yield from guarded(self._stage(connection, routes, committed, deadline))
         except BaseException:
-            line.post(lib.IPCRT_UNSTAGE, 0, 0)
+            connection.post(lib.IPCRT_UNSTAGE, 0, 0)
             raise
 
     def _stage(
-        self, line: Line, routes: dict[int, OpenRoute], committed: list[Ticket], deadline: float
+        self,
+        connection: Connection,
+        routes: dict[int, OpenRoute],
+        committed: list[Completion],
+        deadline: float,
     ) -> Operation[None]:
-        self._check_acks(line)
-        staging = line.stagings + 1
-        yield from line.record(lib.IPCRT_UNSTAGE, deadline=deadline)
+        self._check_acks(connection)
+        staging = connection.stagings + 1
+        yield from connection.record(lib.IPCRT_UNSTAGE, deadline=deadline)
         checked: dict[object, OpenRoute] = {}
         for draft in self._drafts:
             kind = draft.route_key, draft.persistent, draft.flags, draft.key is None
-            if not (route := checked.get(kind)) or line.put(route, draft, True):
-                route = yield from sending.publish(line, draft, staged=True)
+            if not (route := checked.get(kind)) or connection.put(route, draft, True):
+                route = yield from sending.put(connection, draft, staged=True)
                 if route.replicated:
                     raise not_on_a_broker("a transaction", route.to)
                 checked[kind] = routes[route.slot] = route
-            if draft.ticket:
-                line.tickets.pop(draft.ticket.serial, None)
+            if draft.completion:
+                connection.completions.pop(draft.completion.serial, None)
         while True:
-            seen = line.signal
-            line.commit(staging, tuple(self._acks.values()), committed)
-            if committed or line.stagings != staging:
+            seen = connection.signal
+            connection.commit(staging, tuple(self._acks.values()), committed)
+            if committed or connection.stagings != staging:
                 return
-            self._check_acks(line)
-            if not (yield from line.changed(seen, with_grace(deadline))):
+            self._check_acks(connection)
+            if not (yield from connection.changed(seen, with_grace(deadline))):
                 raise not_answering()
 
-    def _check_acks(self, line: Line) -> None:
+    def _check_acks(self, connection: Connection) -> None:
         for message in self._acks.values():
-            check_unsettled(message)
-            if message._session is not line:
+            check_unacked(message)
+            if message._connection is not connection:
                 raise Conflict(
                     "nothing was done: the runtime restarted since a message in this transaction "
                     "was taken, so that message will be delivered again"

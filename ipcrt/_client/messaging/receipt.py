@@ -21,13 +21,13 @@ class BaseReceipt(_glue.Receipt):
     @property
     def id(self) -> str:
         """The id of the message."""
-        return message_id(self._connection.id_prefix, self._ticket.serial)
+        return message_id(self._connection.id_prefix, self._completion.serial)
 
     def _wait(self, timeout: float | None) -> Operation[None]:
-        ticket, connection = self._ticket, self._connection
+        completion, connection = self._completion, self._connection
         deadline = _glue.deadline(timeout)
         try:
-            if not (yield from connection.until(lambda: ticket.outcome, deadline, ticket)):
+            if not (yield from connection.until(lambda: completion.outcome, deadline, completion)):
                 raise Timeout(f"the message to {self._to!r} was not confirmed within {timeout} s")
         except Lost:
             if connection.closed_by_app:
@@ -35,15 +35,15 @@ class BaseReceipt(_glue.Receipt):
             raise OutcomeUnknown(
                 f"the runtime stopped before the message to {self._to!r} was confirmed"
             ) from None
-        if ticket.outcome == lib.IPCRT_UNTRACEABLE:
+        if completion.outcome == lib.IPCRT_UNTRACEABLE:
             raise untraceable(f"the message to {self._to!r}")
-        if ticket.outcome == lib.IPCRT_REPEATED:
+        if completion.outcome == lib.IPCRT_REPEATED:
             raise Conflict(
                 f"the message to {self._to!r} repeated a key, so only the original is on its way "
                 "or there; give that one a `confirm_to`, whose answer outlasts a restart"
             )
-        if ticket.outcome != lib.IPCRT_CONFIRMED:
-            reason = REASONS[ticket.outcome]
+        if completion.outcome != lib.IPCRT_CONFIRMED:
+            reason = REASONS[completion.outcome]
             raise Undeliverable(f"the message to {self._to!r} was not received: {reason}", reason)
 
 
@@ -54,5 +54,5 @@ class Receipt(BaseReceipt):
 
     def wait(self, timeout: float | None = None) -> None:
         """Return once the message is confirmed, or raise Undeliverable with the reason."""
-        if self._ticket.outcome != lib.IPCRT_CONFIRMED:
+        if self._completion.outcome != lib.IPCRT_CONFIRMED:
             run(self._wait(timeout))

@@ -42,7 +42,7 @@ from ipcrt._daemon.dispatcher.services.presence import Presence
 from ipcrt._daemon.dispatcher.services.programs import Programs
 from ipcrt._daemon.dispatcher.services.temporary import TemporaryQueues
 from ipcrt._daemon.dispatcher.services.triggers import Triggers
-from ipcrt._daemon.store import database, shortfall, space
+from ipcrt._daemon.store import checks, tables
 from ipcrt._protocol import control
 from ipcrt.errors import ConfigError, Error
 
@@ -119,15 +119,13 @@ class System:
 
     def _restore(self) -> dict[str, bytes]:
         """Bring back the stored queues and messages, and return the rest of the stored state."""
-        database.create_if_new(self._home)
-        space.empty_ballast(self._home.store_path)  # Even reading the store needs a little room.
-        with shortfall.open_whole(self._home, starting=True) as stored:
-            for name, each in database.read_queues(stored).items():
+        with checks.open_for_start(self._home) as stored:
+            for name, each in tables.read_queues(stored).items():
                 self.queues.create(
                     name, stored_kind(name), each.settings, configured=each.configured
                 )
-            database.restore_messages(stored)
-            return database.read_state(stored)
+            tables.restore_messages(stored)
+            return tables.read_state(stored)
 
     def _check(self, config: Config) -> None:
         self._definitions.check_config(config)

@@ -6,7 +6,6 @@ import os
 import re
 import secrets
 import time
-from collections.abc import Callable
 from functools import partial
 
 from ipcrt import _core
@@ -20,7 +19,7 @@ from ipcrt._daemon.dispatcher.apps.transport import Transports
 from ipcrt._daemon.dispatcher.base import descriptors
 from ipcrt._daemon.dispatcher.base.configuration import Rules
 from ipcrt._daemon.dispatcher.base.connection import Call, Connection
-from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.loop import Loop, Waiters
 from ipcrt._daemon.dispatcher.base.quotas import Quotas, refusal_for
 from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
@@ -54,7 +53,7 @@ class Lifecycle:
         self._loop, self._rules, self._quotas, self._segment = loop, rules, quotas, segment
         self._queues, self._definitions = queues, definitions
         self._apps, self._arenas, self._transports = apps, arenas, transports
-        self._awaiting_name: dict[str, list[Callable[[], None]]] = {}
+        self._awaiting_name = Waiters(loop)
         self._numbers = itertools.count(1)
         loop.on_event[lib.IPCRT_PROTOCOL_ERROR] = self._protocol_error
         handlers.for_anyone(control.Hello, self._hello)
@@ -98,7 +97,8 @@ class Lifecycle:
         if holder := self._apps.by_name.get(name):
             if not may_wait:
                 raise NameTaken(f"the name {name!r} is held by {holder.connection}; choose another")
-            self._await_name(name, call, request)
+            again = partial(self._hello, call, request, may_wait=False)
+            self._awaiting_name.add(name, _NAME_WAIT_SECONDS, partial(call.serve, again))
             return
         self._check_queue(name, request.settings)
         connection.identify(who)
@@ -122,17 +122,6 @@ class Lifecycle:
             self._definitions.check_agrees(queue, asked)
         else:
             filled_in(Kind.OWN, asked)
-
-    def _await_name(self, name: str, call: Call, request: control.Hello) -> None:
-        def again() -> None:
-            if again in self._awaiting_name.get(name, ()):
-                self._awaiting_name[name].remove(again)
-                if not self._awaiting_name[name]:
-                    del self._awaiting_name[name]
-                call.serve(lambda: self._hello(call, request, may_wait=False))
-
-        self._awaiting_name.setdefault(name, []).append(again)
-        self._loop.call_later(_NAME_WAIT_SECONDS, again)
 
     def _admit(self, connection: Connection) -> App:
         account = self._quotas.account(connection.uid)
@@ -179,5 +168,4 @@ class Lifecycle:
         app.account.count(-LANES_COST, connections=-1)
         self._quotas.count_descriptors(-_APP_DESCRIPTORS)
         log.debug("%s %s", app.connection, "left" if orderly else "died")
-        for again in list(self._awaiting_name.get(app.name, ())):
-            self._loop.call_soon(again)
+        self._loop.call_soon(partial(self._awaiting_name.release, app.name))

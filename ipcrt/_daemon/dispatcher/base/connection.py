@@ -108,7 +108,7 @@ class Connection:
             self._loop.watch(self._pidfd, self._process_ended)
 
     def _process_ended(self) -> None:
-        if _is_ready(self._pidfd or 0, select.POLLIN):
+        if descriptors.is_ready(self._pidfd or 0, select.POLLIN):
             self._ready()  # It may have said goodbye.
             self.end(orderly=False)
 
@@ -244,7 +244,7 @@ class Connection:
         self._watch()
 
     def _has_hung_up(self) -> bool:
-        return _is_ready(self._channel.fileno(), select.POLLHUP)
+        return descriptors.is_ready(self._channel.fileno(), select.POLLHUP)
 
     def _wait_out(self, shortage: OSError) -> None:
         """The cause may be other apps, which have not read the descriptors sent to them."""
@@ -284,12 +284,6 @@ class Connection:
         if self._pidfd is not None:
             self._loop.unwatch(self._pidfd)
             os.close(self._pidfd)
-
-
-def _is_ready(fd: int, events: int) -> bool:
-    poll = select.poll()
-    poll.register(fd, events)
-    return bool(poll.poll(0))
 
 
 def _groups(channel: socket.socket) -> Iterable[int]:

@@ -1,4 +1,4 @@
-"""Descriptors that apps pass to the dispatcher, whose own thread never lets go of one.
+"""Descriptors that apps pass to the dispatcher, whose own thread never closes one.
 
 Closing one can block for as long as the app likes: a socket with SO_LINGER, or a file on a file
 system that has stalled. So can reading a packet whose descriptors do not all fit, and closing a
@@ -6,6 +6,7 @@ socket with such packets unread, since the kernel then closes them on the caller
 """
 
 import os
+import select
 import socket
 import struct
 from array import array
@@ -83,6 +84,12 @@ def _is_empty(channel: socket.socket) -> bool:
         channel.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     data, _, flags, _ = channel.recvmsg(1, 0, _PEEK_FLAGS)
     return not data and not flags & _FDS_TRUNCATED
+
+
+def is_ready(fd: int, events: int) -> bool:
+    poll = select.poll()
+    poll.register(fd, events)
+    return bool(poll.poll(0))
 
 
 def is_pipe(fd: int) -> bool:

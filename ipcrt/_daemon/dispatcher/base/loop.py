@@ -120,3 +120,29 @@ class Loop:
             os.read(self._wake_read, 4096)
         while self._soon:
             self._soon.popleft()()
+
+
+class Waiters:
+    """Actions that each run once: when their name is released, or at their timeout."""
+
+    def __init__(self, loop: Loop) -> None:
+        self._loop = loop
+        self._by_name: dict[str, dict[Callable[[], None], Timer]] = {}
+
+    def add(self, name: str, seconds: float, action: Callable[[], None]) -> None:
+        timer = self._loop.call_later(seconds, lambda: self._run(name, action))
+        self._by_name.setdefault(name, {})[action] = timer
+
+    def release(self, name: str) -> None:
+        for action in list(self._by_name.get(name, ())):
+            self._run(name, action)
+
+    def release_all(self) -> None:
+        for name in list(self._by_name):
+            self.release(name)
+
+    def _run(self, name: str, action: Callable[[], None]) -> None:
+        self._by_name[name].pop(action).cancel()
+        if not self._by_name[name]:
+            del self._by_name[name]
+        action()

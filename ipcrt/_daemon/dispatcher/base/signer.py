@@ -4,7 +4,7 @@ import hmac
 import secrets
 
 from ipcrt._daemon.dispatcher.base.storage import Storage
-from ipcrt._daemon.store import database
+from ipcrt._daemon.store import tables
 
 SIGNATURE_DIGITS = 16
 _KEY = "secret"
@@ -14,7 +14,7 @@ class Signer:
     def __init__(self, storage: Storage, state: dict[str, bytes]) -> None:
         self._secret = state.get(_KEY) or secrets.token_bytes(32)
         if _KEY not in state:
-            storage.write([database.put_state(_KEY, self._secret)])
+            storage.write([tables.put_state(_KEY, self._secret)])
 
     def sign(self, *parts: object) -> str:
         return hmac.digest(self._secret, ascii(parts).encode(), "sha256").hex()[:SIGNATURE_DIGITS]

@@ -4,7 +4,6 @@ The core journals messages; Python adds *notes*, such as a queue's definition, t
 After a failed commit persistent messages are refused until a trial commit succeeds.
 """
 
-import itertools
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -12,8 +11,8 @@ from concurrent.futures import Future
 from ipcrt._base.home import Home
 from ipcrt._core import lib
 from ipcrt._daemon.dispatcher.base.loop import Loop
-from ipcrt._daemon.store.database import Statement
 from ipcrt._daemon.store.reader import Reader
+from ipcrt._daemon.store.tables import Statement
 from ipcrt._daemon.store.writer import Note, Writer
 from ipcrt.errors import OutcomeUnknown, StoreError
 
@@ -31,7 +30,6 @@ class Storage:
         self._loop = loop
         self._writer = Writer(home, self._space_freed)
         self.reader = Reader(self._writer.commits.files)
-        self._numbers = itertools.count(1)
         self._waiting: dict[int, Then] = {}
         self._tidying = self._recovering = self._more_to_tidy = self._recovered = False
         self._freed = False
@@ -56,11 +54,9 @@ class Storage:
 
     def write(self, note: Note, then: Then | None = None) -> None:
         """Add to the batch that is gathering. Statements that fail are kept for the next one."""
-        number = next(self._numbers)
-        self._writer.notes[number] = note
+        number = self._writer.add_note(note)
         if then:
             self._waiting[number] = then
-        lib.ipcrt_journal_note(number)
 
     def write_provisionally(self, statement: Statement, then: Then) -> None:
         """For a statement about messages in the gathering batch, which is undone if they are."""
@@ -69,10 +65,8 @@ class Storage:
     def _commit_failed(self) -> None:
         """The core has undone the messages that had gathered for the next batch too."""
         self._failed()
-        for number, note in list(self._writer.notes.items()):
-            if isinstance(note, tuple):
-                del self._writer.notes[number]
-                self._waiting.pop(number)(StoreError("the store cannot be written"))
+        for number in self._writer.withdraw_provisional():
+            self._waiting.pop(number)(StoreError("the store cannot be written"))
 
     def _noted(self, number: int, status: int) -> None:
         if then := self._waiting.pop(number, None):

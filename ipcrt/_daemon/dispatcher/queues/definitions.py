@@ -11,7 +11,7 @@ from ipcrt._daemon.dispatcher.base.configuration import Rules
 from ipcrt._daemon.dispatcher.base.storage import Storage, Then
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import MAX_QUEUES, Queue, Queues
-from ipcrt._daemon.store import database
+from ipcrt._daemon.store import tables
 from ipcrt._protocol import control
 from ipcrt._protocol.settings import STANDING_DEFAULTS, QueueSettings
 from ipcrt.errors import ConfigError, Conflict
@@ -81,12 +81,12 @@ class Definitions:
             then(None)
 
     def save(self, queue: Queue, then: Then | None = None) -> None:
-        definition = database.QueueDefinition(queue.asked, queue.configured)
-        self._storage.write([database.put_queue(queue.name, definition)], then)
+        definition = tables.QueueDefinition(queue.asked, queue.configured)
+        self._storage.write([tables.put_queue(queue.name, definition)], then)
 
     def delete(self, queue: Queue, then: Then | None = None) -> None:
         self._queues.delete(queue, lib.IPCRT_DELETED)
-        self._storage.write([database.drop_queue(queue.name)], then)
+        self._storage.write([tables.drop_queue(queue.name)], then)
 
     def delete_if_empty(self, queue: Queue) -> bool:
         queue.close_routes()

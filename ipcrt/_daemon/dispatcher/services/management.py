@@ -1,14 +1,12 @@
 """Answering the requests by which apps manage queues, under the policy."""
 
-from collections.abc import Callable
-
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.apps.app import App
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.base.configuration import Rules
 from ipcrt._daemon.dispatcher.base.connection import Call
-from ipcrt._daemon.dispatcher.base.loop import Loop
+from ipcrt._daemon.dispatcher.base.loop import Loop, Waiters
 from ipcrt._daemon.dispatcher.base.origins import intern, origin_bytes
 from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
@@ -36,11 +34,11 @@ class Management:
         triggers: Triggers,
         handlers: Handlers,
     ) -> None:
-        self._loop, self._rules, self._storage, self._queues = loop, rules, storage, queues
+        self._rules, self._storage, self._queues = rules, storage, queues
         self._definitions, self._resolver = definitions, resolver
         self._topics, self._triggers = topics, triggers
-        self._awaited: dict[str, set[Callable[[], None]]] = {}
-        queues.on_created.append(lambda queue: self._answer_waiting(queue.name))
+        self._awaiting_queue = Waiters(loop)
+        queues.on_created.append(lambda queue: self._awaiting_queue.release(queue.name))
         handlers.for_apps(control.Declare, self._declare)
         handlers.for_apps(control.Alter, self._alter)
         handlers.for_apps(control.Delete, self._delete)
@@ -142,26 +140,16 @@ class Management:
         name = self._resolver.local_name(steps)
 
         def answer() -> None:
-            timer.cancel()
-            self._awaited[name].remove(answer)
-            if not self._awaited[name]:
-                del self._awaited[name]
             call.answer(name in self._queues.by_name)
 
         if name in self._queues.by_name:
-            call.answer(True)
-            return
-        timer = self._loop.call_later(min(request.timeout, 60), answer)
-        self._awaited.setdefault(name, set()).add(answer)
+            answer()
+        else:
+            self._awaiting_queue.add(name, min(request.timeout, 60), answer)
 
     def aliases_changed(self) -> None:
         """Answer every `wait_for`, so that the apps ask again under the new aliases."""
-        for name in list(self._awaited):
-            self._answer_waiting(name)
-
-    def _answer_waiting(self, name: str) -> None:
-        for answer in list(self._awaited.get(name, ())):
-            answer()
+        self._awaiting_queue.release_all()
 
     def _retry(self, app: App, call: Call, request: control.Retry) -> None:
         resolver = self._resolver

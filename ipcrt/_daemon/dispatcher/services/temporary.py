@@ -6,7 +6,6 @@ the pipe that came with its declaration, so the kernel counts its users through 
 
 import os
 import secrets
-import select
 from collections import defaultdict
 from functools import partial
 
@@ -61,9 +60,7 @@ class TemporaryQueues:
         call.answer(name)
 
     def _delete(self, queue: Queue, pipe: int, uid: int) -> None:
-        hang_up = select.poll()
-        hang_up.register(pipe, _HANG_UP_ONLY)
-        if not hang_up.poll(0):  # The event was for an earlier descriptor with this number.
+        if not descriptors.is_ready(pipe, _HANG_UP_ONLY):  # An earlier descriptor had this number.
             return
         self._loop.unwatch(pipe)
         descriptors.in_thread(uid, partial(os.close, pipe))  # A splice can hold the pipe's lock.

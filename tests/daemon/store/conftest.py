@@ -1,49 +1,10 @@
 import contextlib
-import signal
 import subprocess
 from pathlib import Path
 
 import pytest
 
-import ipcrt
-from daemon.store import long_hold
 from daemon.store.disks import FragileDisk, SmallDisk
-from daemon.store.helpers import DEAD
-from support import Child
-
-_LONG_HOLD = pytest.StashKey()
-
-
-@pytest.hookimpl(trylast=True)
-def pytest_collection_modifyitems(config, items):
-    """Start the minute-long scenario now and judge it last, so that other tests fill the wait."""
-    judges = [item for item in items if "long_hold_outcome" in item.fixturenames]
-    if judges and not config.option.collectonly:
-        items.sort(key=judges.__contains__)
-        scenario = config.stash[_LONG_HOLD] = Child(long_hold.play)
-        config.add_cleanup(lambda: (scenario.signal(signal.SIGINT), scenario.wait()))
-
-
-@pytest.fixture
-def long_hold_outcome(request):
-    return request.config.stash[_LONG_HOLD].result(long_hold.SECONDS + 25)
-
-
-@pytest.fixture
-def app(shared):
-    """An app on the shared system, which has no dead letters; queues it declares are deleted."""
-    janitor = shared.connect()
-    janitor.purge(DEAD)
-    before = janitor.queues()
-    yield shared.connect("tester")
-    shared.close_apps()
-    janitor = shared.connect()
-    for name in janitor.queues():
-        if name not in [*before, janitor.name]:
-            with contextlib.suppress(ipcrt.NoSuchQueue):  # a killed child's own queue
-                if janitor.info(name).kind == "standing":
-                    janitor.delete(name)
-    janitor.purge(DEAD)
 
 
 @pytest.fixture(scope="session")

@@ -1,31 +1,23 @@
-import contextlib
+import signal
 
 import pytest
 
-import ipcrt
-from daemon.dispatcher.queues.scene import Scene
+from daemon.dispatcher.queues import long_hold
+from support import Child
+
+_LONG_HOLD = pytest.StashKey()
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(config, items):
+    """Start the minute-long scenario now and judge it last, so that other tests fill the wait."""
+    judges = [item for item in items if "long_hold_outcome" in item.fixturenames]
+    if judges and not config.option.collectonly:
+        items.sort(key=judges.__contains__)
+        scenario = config.stash[_LONG_HOLD] = Child(long_hold.play)
+        config.add_cleanup(lambda: (scenario.signal(signal.SIGINT), scenario.wait()))
 
 
 @pytest.fixture
-def tidy(shared):
-    """The shared system, left without the queues that these tests declare or any dead letters."""
-    janitor = shared.connect()
-    janitor.purge("ipcrt.dead")
-    yield shared
-    shared.close_apps()
-    janitor = shared.connect()
-    for name in ("pool", "other"):
-        with contextlib.suppress(ipcrt.NoSuchQueue):
-            janitor.delete(name)
-    janitor.purge("ipcrt.dead")
-
-
-@pytest.fixture(params=["own", "standing"])
-def make_pool(request, tidy):
-    """`make_pool(**settings)` gives a `Scene`, once for each kind of queue."""
-    return lambda **settings: Scene(tidy, request.param == "standing", settings)
-
-
-@pytest.fixture
-def make_standing(tidy):
-    return lambda **settings: Scene(tidy, True, settings)
+def long_hold_outcome(request):
+    return request.config.stash[_LONG_HOLD].result(long_hold.SECONDS + 25)

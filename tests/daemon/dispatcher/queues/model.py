@@ -124,7 +124,7 @@ class Pool:
         self.stored = [*without(self.stored, victims), item]
 
     def release_waiter(self):
-        """Settle the longest waiter that need wait no more; return it and its outcome."""
+        """Resolve the longest waiter that need wait no more; return it and its outcome."""
         for item in self.waiters:
             if (outcome := self.outcome(item)) != "wait":
                 self.waiters.remove(item)

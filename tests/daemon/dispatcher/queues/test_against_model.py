@@ -1,4 +1,4 @@
-"""Random conversations with the real runtime, compared step by step with `pools.model`.
+"""Random conversations with the real runtime, compared step by step with model.py.
 
 The runs are seeded. For a longer search, set IPCRT_MODEL_RUNS and IPCRT_MODEL_SEED.
 """
@@ -133,7 +133,7 @@ class Conversation(RuleBasedStateMachine):
                 self.release_waiters()
 
     @rule(burst=st.lists(drafts, min_size=1, max_size=4))
-    def send_patiently(self, burst):
+    def send_without_timeout(self, burst):
         for draft in burst:
             self.send(draft, timeout=None)
 
@@ -175,7 +175,7 @@ class Conversation(RuleBasedStateMachine):
 
     @precondition(lambda self: self.holders)
     @rule(pick=picks, action=st.sampled_from(["ack", "nack"]))
-    def settle(self, pick, action):
+    def ack_or_nack(self, pick, action):
         item = pick_from(self.model.unacked, pick)
         assert self.puppets[self.holders.pop(item)].do(action, item.number) is None
         self.model.unacked.remove(item) if action == "ack" else self.model.give_back(item)

@@ -42,7 +42,7 @@ def test_a_with_block_acks_on_success_and_nacks_on_an_exception(make_standing):
     assert (pool.info.depth, pool.info.unacked) == (0, 0)
 
 
-def test_acking_twice_settles_no_other_message(make_standing):
+def test_acking_twice_acknowledges_no_other_message(make_standing):
     pool = make_standing()
     pool.put("A:x")
     with pool.hold() as first:

@@ -97,7 +97,7 @@ def test_the_sender_hears_when_the_queue_goes(make_pool):
 def test_both_sides_agree_when_a_timeout_races_the_hand_over(make_pool, children):
     pool = make_pool(size=0)
 
-    def send_impatiently():
+    def send_with_short_timeouts():
         app, dice, handed, missed = pool.system.connect(), random.Random(1), [], 0
         while min(len(handed), missed) < 200:
             body = b"%d" % (len(handed) + missed)
@@ -109,7 +109,7 @@ def test_both_sides_agree_when_a_timeout_races_the_hand_over(make_pool, children
         app.send("pool", b"end")
         return handed
 
-    sender, dice, received = children.fork(send_impatiently), random.Random(2), []
+    sender, dice, received = children.fork(send_with_short_timeouts), random.Random(2), []
     while b"end" not in received[-1:]:
         with (
             contextlib.suppress(ipcrt.Timeout),

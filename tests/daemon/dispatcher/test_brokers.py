@@ -81,7 +81,7 @@ def test_unsent_messages_survive_a_crash(system):
     assert [message.body for message in system.connect().browse("ipcrt.out.jobs")] == [b"kept"]
 
 
-def test_fetched_message_keeps_its_identity_and_is_settled_by_its_ack(story):
+def test_fetched_message_keeps_its_identity_and_is_ended_by_its_ack(story):
     async def steps(port, app):
         fields = {"type": "job", "headers": {"n": 1}, "correlation_id": "c", "priority": 7}
         outcome = await deliver(port, created=1e9, deliveries=1, body=bytes(99_999), **fields)
@@ -112,12 +112,12 @@ def test_broker_is_released_only_by_a_dead_letter_on_disk(system, story, reason)
     assert (letter.dead.reason, letter.body) == (reason, b"job")
 
 
-def test_hunger_comes_with_a_consumer_and_recall_spares_what_is_held(story):
+def test_a_waiting_reader_is_reported_and_recall_spares_what_is_held(story):
     async def steps(port, app):
-        hunger = asyncio.create_task(port.hunger())
-        assert (await port.waiting(), hunger.done()) == (0, False)
+        reader = asyncio.create_task(port.hunger())
+        assert (await port.waiting(), reader.done()) == (0, False)
         taking = asyncio.create_task(app.recv("jobs"))
-        await hunger
+        await reader
         held, spare = await deliver(port), await deliver(port)
         job = await taking
         assert (await port.waiting(), await port.recall(), await spare) == (1, 1, False)

@@ -24,6 +24,7 @@ from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._daemon.dispatcher.base.signer import Signer
 from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.brokers import Brokers
+from ipcrt._daemon.dispatcher.links.intake import Intake
 from ipcrt._daemon.dispatcher.links.manager import Links
 from ipcrt._daemon.dispatcher.links.transmission import TransmissionQueues
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
@@ -102,9 +103,10 @@ class System:
         Presence(loop, apps, resolver, messages, handlers)
         TemporaryQueues(loop, rules, quotas, queues, apps, handlers)
 
+        intake = Intake(rules, queues, transmission, arenas, resolver, replies, tracers)
         self._links = Links(
             loop, rules, segment, storage, signer, state, queues, transmission,
-            apps, arenas, resolver, replies, tracers, messages, handlers,
+            apps, arenas, intake, messages, handlers,
         )  # fmt: skip
         transports += self._links, Brokers(loop, rules, queues, definitions, handlers)
 

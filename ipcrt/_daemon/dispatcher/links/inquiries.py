@@ -1,8 +1,8 @@
 """Finding out that an answer from another system will never come.
 
-A restart there can lose a request, the app's debt or the reply, and a reply may have no way back.
-So while an app awaits a reply or a "consumed" receipt, its system asks after the message. The
-inquiry follows the message's aliases, and a report of what is missing retraces them.
+A restart there can lose a request, an app's open request or the reply, and a reply may have no
+way back. So while an app awaits a reply or a "consumed" receipt, its system asks after the message.
+The inquiry follows the message's aliases, and a report of what is missing retraces them.
 """
 
 import functools
@@ -50,11 +50,11 @@ class Inquiries:
         loop: Loop,
         rules: Rules,
         queues: Queues,
-        post: SystemMessages,
+        messages: SystemMessages,
         signer: Signer,
         reach: Callable[[str], PathState],
     ) -> None:
-        self._loop, self._rules, self._post = loop, rules, post
+        self._loop, self._rules, self._messages = loop, rules, messages
         self._signer, self._reach = signer, reach
         self._round_is_due = False
         for queue in queues.by_name.values():
@@ -68,21 +68,17 @@ class Inquiries:
 
     def _ask_round(self) -> None:
         self._round_is_due = False
-        errands, by_origin = (
-            ffi.new("struct ipcrt_awaited_answer[]", _IDS_A_ROUND),
-            defaultdict(list),
-        )
-        for errand in errands[0 : lib.ipcrt_awaited_answers_next(errands, _IDS_A_ROUND)]:
-            by_origin[errand.origin].append(ffi.string(errand.id).decode())
+        awaited = ffi.new("struct ipcrt_awaited_answer[]", _IDS_A_ROUND)
         by_address: dict[str, list[str]] = defaultdict(list)
-        for interned, ids in by_origin.items():
-            by_address[Origin.decode(origin_bytes(interned)).to] += ids
+        for each in awaited[0 : lib.ipcrt_awaited_answers_next(awaited, _IDS_A_ROUND)]:
+            to = _decode_origin(origin_bytes(each.origin)).to
+            by_address[to].append(ffi.string(each.id).decode())
         for to, ids in by_address.items():
             self._ask(_Search(to, ids, []))
         self.start()
 
     def _ask(self, search: _Search) -> None:
-        """Nothing is sent to a system that is away, where inquiries would pile up."""
+        """Nothing is sent to a system that is out of reach, where inquiries would pile up."""
         system = search.to.partition("@")[2]
         if system == self._rules.system or (reach := self._reach(system)) == "no_route":
             self._report(search)
@@ -100,10 +96,10 @@ class Inquiries:
 
     def _send(self, system: str, type: str, search: _Search) -> None:
         to = [(names.RECEIPTS_QUEUE, system)]
-        self._post.send(to, type, packets.encode(search), persistent=False)
+        self._messages.send(to, type, packets.encode(search), persistent=False)
 
-    def hear(self, encoded_origin: bytes, payload: bytes) -> bool:
-        """Returns whether this message to `ipcrt.receipts` was one of ours."""
+    def receive(self, encoded_origin: bytes, payload: bytes) -> bool:
+        """Returns whether this message to `ipcrt.receipts` was an inquiry or its report."""
         origin = _decode_origin(encoded_origin)
         if origin.type not in (_INQUIRY, _MISSING):
             return False

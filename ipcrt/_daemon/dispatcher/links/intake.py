@@ -1,11 +1,15 @@
-"""Letting in messages from other systems, under this one's policy."""
+"""Admitting batches from other systems, under this one's policy.
+
+Python decides once for each origin where its messages go, and C admits the records. A message that
+finds its queue full becomes a pending send of the link client, whose status gives the verdict.
+"""
 
 import itertools
 import logging
-from typing import Any
 
 from msgspec import structs
 
+from ipcrt import _core
 from ipcrt._base import names
 from ipcrt._config.policy import Who
 from ipcrt._core import ffi, lib
@@ -34,6 +38,8 @@ _PROGRESS = {
 }
 _REFUSED = {lib.IPCRT_REJECTED: lib.IPCRT_EVICTED, lib.IPCRT_NEVER_FITS: lib.IPCRT_TOO_LARGE}
 
+_Decision = tuple[Queue, "_core.COrigin"]
+
 
 class _Refuse(Exception):
     def __init__(self, outcome: int) -> None:
@@ -54,15 +60,15 @@ class Intake:
         self._rules, self._queues, self._transmission = rules, queues, transmission
         self._arenas, self._resolver = arenas, resolver
         self._replies, self._tracers = replies, tracers
-        self._decisions: dict[tuple[object, ...], tuple[Queue, Any]] = {}
-        self._tickets = itertools.count(1)
-        self._in_line: dict[int, tuple[int, OnVerdict]] = {}
+        self._decisions: dict[tuple[object, ...], _Decision] = {}
+        self._send_ids = itertools.count(1)
+        self._waiting: dict[int, tuple[int, OnVerdict]] = {}
 
     def forget_decisions(self) -> None:
         while self._decisions:
             lib.ipcrt_origin_release(self._decisions.popitem()[1][1])
 
-    def _decide(self, encoded: bytes, stream: Stream, path: list[str]) -> tuple[Queue, Any]:
+    def _decide(self, encoded: bytes, stream: Stream, path: list[str]) -> _Decision:
         """The queue and the origin that such messages get here."""
         key = encoded, stream.sender, stream.to, *path
         decision = self._decisions.get(key)
@@ -87,9 +93,9 @@ class Intake:
         resolver, router, here = self._resolver, self._transmission.router, self._rules.system
         app, _, system = origin.sender.partition("@")
         passed = [*origin.path.split("\n")[:-1], *path, here]
-        if system != path[0] and (system == here or path[-1] not in router.hops(system)):
-            if system == here:
-                raise _Refuse(lib.IPCRT_NO_ROUTE)  # Aliases have sent it in a circle.
+        if system == here:
+            raise _Refuse(lib.IPCRT_NO_ROUTE)  # Aliases have sent it in a circle.
+        if system != path[0] and path[-1] not in router.hops(system):
             raise Denied(f"no [route] says that {system!r} lies behind {path[-1]!r}")
         name, _, target = origin.to.partition("@")
         if target != here or len(passed) > HOP_LIMIT + 1:
@@ -104,9 +110,9 @@ class Intake:
         # Its answer can go only to where it came from.
         confirm_to = f"{names.RECEIPTS_QUEUE}@{system}"
         arrived = structs.replace(origin, confirm_to=confirm_to, path="\n".join(passed))
-        if origin.reply_to and queue.kind is Kind.OUTGOING:
-            raise Denied(str(not_on_a_broker("a request", name)))
         if origin.reply_to:
+            if queue.kind is Kind.OUTGOING:
+                raise Denied(str(not_on_a_broker("a request", name)))
             reply_to = self._replies.countersigned(origin.reply_to, system)
             arrived = structs.replace(arrived, reply_to=reply_to)
         arrived = resolver.target(arrived, steps, queue).origin
@@ -140,11 +146,11 @@ class Intake:
         intake.for_broker = bool(queue and queue.kind is Kind.OUTGOING)
         bulk = len(data.records) + data.large >= lib.IPCRT_BULK_BYTES
         intake.arena = arena = self._arenas.own(queue) if queue and bulk else ffi.NULL
-        intake.through, intake.saving, intake.ticket = admitted.through, saving, next(self._tickets)
+        intake.through, intake.saving = admitted.through, saving
+        intake.ticket = send_id = next(self._send_ids)
         intake.records = records = ffi.from_buffer(data.records)
-        intake.body = (
-            _assemble(arrival, arena) if data.large and arrival.filled == data.large else ffi.NULL
-        )
+        whole = data.large and arrival.filled == data.large
+        intake.body = _assemble(arrival, arena) if whole else ffi.NULL
         result = lib.ipcrt_intake(intake)
         del records
         if intake.body:
@@ -156,14 +162,14 @@ class Intake:
         admitted.through, admitted.durable = intake.through, intake.durable
         admitted.progress, admitted.persistent = _PROGRESS[result], persistent
         if result == lib.IPCRT_INTAKE_IN_LINE:
-            self._in_line[ticket := intake.ticket] = intake.in_line, on_verdict
-            admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(ticket)
+            self._waiting[send_id] = intake.in_line, on_verdict
+            admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(send_id)
 
-    def hear_status(self, ticket: int, code: int) -> None:
-        """A second one, for the commit, is ignored: the mark's own save tells of that."""
-        if ticket not in self._in_line:
+    def on_status(self, send_id: int, code: int) -> None:
+        """A second status, for the commit, is ignored: the save of the mark reports that."""
+        if send_id not in self._waiting:
             return
-        number, on_verdict = self._in_line.pop(ticket)
+        number, on_verdict = self._waiting.pop(send_id)
         if code in (lib.IPCRT_DONE, lib.IPCRT_PLACED):
             on_verdict(Admitted(number, [], durable=code == lib.IPCRT_PLACED))
         elif code in _REFUSED:
@@ -180,7 +186,7 @@ def _outcome_of(error: Error) -> int:
     return int(lib.IPCRT_NO_SUCH_QUEUE if routed else lib.IPCRT_NO_ROUTE)
 
 
-def _assemble(arrival: Arrival, arena: Any) -> Any:
+def _assemble(arrival: Arrival, arena: "_core.CArena") -> "_core.CBody":
     start = ffi.new("char **")
     body, at = lib.ipcrt_body_new(arena, arrival.filled, start), start[0]
     for segment in arrival.segments:

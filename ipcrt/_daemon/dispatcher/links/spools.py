@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from typing import Any
 
+from ipcrt import _core
 from ipcrt._base.names import TRANSMISSION_PREFIX
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.base.loop import Loop
@@ -22,7 +22,7 @@ _message = ffi.new("struct ipcrt_message *")
 
 
 class CoreSpool:
-    def __init__(self, owner: "Spools", core: Any, priority: int) -> None:
+    def __init__(self, owner: "Spools", core: "_core.CSpool", priority: int) -> None:
         self._owner, self._core, self._priority = owner, core, priority
         key = ffi.unpack(lib.ipcrt_spool_retain(core, _size), _size[0])
         sender, to, queue, _ = key.decode().split("\0")
@@ -30,7 +30,6 @@ class CoreSpool:
         self.system = queue.removeprefix(TRANSMISSION_PREFIX)
         self._packed = ffi.new("struct ipcrt_packed *")
         self._loaded: tuple[int, bytes | None] = 0, None  # a large payload from the disk
-        self._closed = False
 
     def pack(self, after: int, epoch: int, budget: int) -> Packed | None:
         packed = self._packed
@@ -79,13 +78,13 @@ class CoreSpool:
                 self._loaded = (
                     (number, reading.result()) if payload.sound and not failure else (0, None)
                 )
-            self._owner.loop.call_later(1 if failure else 0, self._stir)
+            self._owner.loop.call_later(1 if failure else 0, self._report_loaded)
 
         self._loaded = number, None
         self._owner.loop.in_worker(lambda: payload.read(self._owner.reader.pieces), loaded)
 
-    def _stir(self) -> None:
-        if not self._closed:
+    def _report_loaded(self) -> None:
+        if self._owner.open.get((self._core, self._priority)) is self:
             self._owner.on_loaded(self)
 
     def ack(self, epoch: int, through: int, refused: list[Refused]) -> bool:
@@ -104,8 +103,7 @@ class CoreSpool:
         return bool(lib.ipcrt_spool_is_empty(self._core, self._priority))
 
     def close(self) -> None:
-        self._closed = True
-        del self._owner.open[self._core, self._priority]
+        self._owner.forget(self._core, self._priority)
         lib.ipcrt_spool_release(self._core)
 
 
@@ -114,17 +112,20 @@ class Spools:
         self,
         loop: Loop,
         reader: Reader,
-        for_the_wire: Callable[[Any], bytes],
+        for_the_wire: Callable[["_core.COrigin"], bytes],
         on_loaded: Callable[[CoreSpool], None],
     ) -> None:
         self.loop, self.reader = loop, reader
         self.for_the_wire, self.on_loaded = for_the_wire, on_loaded
-        self.open: dict[tuple[Any, int], CoreSpool] = {}
+        self.open: dict[tuple[_core.CSpool, int], CoreSpool] = {}
 
-    def next_stirred(self) -> CoreSpool | None:
+    def next_dirty(self) -> CoreSpool | None:
         if not (core := lib.ipcrt_spool_next_dirty(_priority)):
             return None
         key = core, _priority[0]
         if key not in self.open:
             self.open[key] = CoreSpool(self, *key)
         return self.open[key]
+
+    def forget(self, core: "_core.CSpool", priority: int) -> None:
+        del self.open[core, priority]

@@ -1,6 +1,6 @@
 """The transmission queues, one for each other system, and what is known of the queues there.
 
-A remote queue's default for persistence is learned from its system's answers. While it is not
+A remote queue's default for persistence is learned from its system's acks. While it is not
 known, the transmission queue's default holds.
 """
 
@@ -25,7 +25,7 @@ from ipcrt.errors import Full
 
 DOUBT_KEY = "doubt "
 _MAX_DEFAULTS = 100_000
-_TRUST_SECONDS = 2.0  # in an answer that a remote queue is not persistent
+_TRUST_SECONDS = 2.0  # in an ack that a remote queue is not persistent
 
 
 class TransmissionQueues:
@@ -83,6 +83,11 @@ class TransmissionQueues:
             elif queue.asked != (asked := self._settings(system)):
                 self._definitions.change(queue, asked)
 
+    def give_up(self, system: str, outcome: int, older_than: float) -> None:
+        queue = self._queues.by_name.get(TRANSMISSION_PREFIX + system)
+        if queue and older_than < 1e9:
+            lib.ipcrt_queue_give_up(queue.core, outcome, int(older_than * 1e9))
+
     def target(self, origin: Origin, queue: Queue) -> Target:
         persistent = self.persists_by_default(queue, origin.to)
         return Target(structs.replace(origin, epoch=f"{self.epoch:x}"), queue, persistent)
@@ -110,7 +115,7 @@ class TransmissionQueues:
         self._close_outdated_routes(system)
 
     def forget_old_defaults(self) -> bool:
-        """Only answers tell of a queue that became persistent. Returns whether any remain."""
+        """Only acks tell of a queue that became persistent. Returns whether any remain."""
         now = time.monotonic()
         old = [to for to, until in self._trusted_until.items() if until <= now]
         for to in old:

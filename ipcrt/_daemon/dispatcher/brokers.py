@@ -95,7 +95,7 @@ class Brokers(Transport):
         """A broker port's route names the first sender in `to`, and gives its id prefix."""
         queue, system = self._filled_by(app), self._rules.system
         origin = Origin(
-            id_prefix=int(request.confirm_to or "", 16) % 2**64,
+            id_prefix=(request.id_prefix or 0) % 2**64,
             sender=request.to,
             type=request.type or "",
             to=f"{queue.name}@{system}",

@@ -45,7 +45,7 @@ class Call:
     def __init__(self, connection: "Connection", number: int, fds: list[int]) -> None:
         self.connection, self._number, self.fds = connection, number, fds
 
-    def answer(self, result: Any = None, fds: Iterable[int] = ()) -> None:
+    def answer(self, result: object = None, fds: Iterable[int] = ()) -> None:
         """`result` may be an exception. Takes over `fds`."""
         self.connection.answer(self._number, result, list(fds))
 
@@ -67,7 +67,10 @@ class Call:
 
 class Connection:
     def __init__(
-        self, loop: Loop, channel: socket.socket, on_request: Callable[[Call, Any], None]
+        self,
+        loop: Loop,
+        channel: socket.socket,
+        on_request: Callable[[Call, control.Request], None],
     ) -> None:
         self._loop, self._channel, self._on_request = loop, channel, on_request
         self.pid, self.uid, gid = kernel.credentials(channel)
@@ -187,11 +190,11 @@ class Connection:
             else:
                 self._send(number, Full(f"an app has at most {_MAX_OPEN:,} calls open at once"), [])
 
-    def answer(self, number: int, result: Any, fds: list[int]) -> None:
+    def answer(self, number: int, result: object, fds: list[int]) -> None:
         self._open_calls -= 1
         self._send(number, result, fds)
 
-    def _send(self, number: int, result: Any, fds: list[int]) -> None:
+    def _send(self, number: int, result: object, fds: list[int]) -> None:
         if self.closed:
             packets.close_all(fds)
             return
@@ -203,7 +206,7 @@ class Connection:
                 lambda: self.expel("too many requests whose replies it left unread")
             )
 
-    def _encode(self, number: int, result: Any, fds: list[int]) -> bytes:
+    def _encode(self, number: int, result: object, fds: list[int]) -> bytes:
         if isinstance(result, Exception):  # A path in its text need not be UTF-8.
             result = type(result)(str(result).encode(errors="backslashreplace").decode())
         try:

@@ -1,7 +1,7 @@
 """Writing the counters segment. ipcrt/_protocol/counters.py describes it.
 
-When /dev/shm has no room, slots come from private memory and the segment is withdrawn, which sends
-readers to the dispatcher.
+When /dev/shm has no room, slots come from private memory and the segment is withdrawn, so that
+readers ask the dispatcher.
 """
 
 import mmap

@@ -107,7 +107,7 @@ class Queue:
             raise not_on_a_broker(action, self.name)
 
     def close_routes(self) -> None:
-        """Once this returns, all that their senders were told is sent is in the queue."""
+        """Once this returns, every message whose `send` has returned is in the queue."""
         for route in list(self.routes):
             route.close()
         lib.ipcrt_drain(ffi.NULL)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from ipcrt import _core
 from ipcrt._base import kernel
@@ -161,14 +161,17 @@ class Fetcher:
             self._copy(call, payloads, read_all, call.answer)
 
 
-def _find_page(queue: Queue, request: control.Browse) -> tuple[list[Any], control.Place | None]:
+def _find_page(
+    queue: Queue, request: control.Browse
+) -> tuple[list["_core.CMessage"], control.Place | None]:
     place, selector = request.after, request.selector
     after = ffi.new("struct ipcrt_message *")
     after.priority, after.order, after.handle = place.priority, place.order, place.handle
     count = lib.ipcrt_browse(queue.core, selector, len(selector), after, _found, _PAGE_MESSAGES)
     if count < 0:
         raise ValueError("the selector is malformed")
-    messages, size = list[Any](), 0
+    messages: list[_core.CMessage] = []
+    size = 0
     for message in _found[0:count]:
         if messages and size + message.size > _PAGE_BYTES:
             break

@@ -56,7 +56,7 @@ def test_an_answer_asked_for_with_nowhere_to_send_it_is_ignored(system, raw):
     app.send("sink", b"opens the route")
     flags = lib.IPCRT_CONFIRM_ARRIVED | lib.IPCRT_CONFIRM_BY_MESSAGE
     empty_send = struct.pack("=IHBBQIHH", 0, 0, 0, 0, 0, 0, 0, 4)
-    app._lifeline.line.post(lib.IPCRT_SEND, flags, 0, empty_send)
+    app._connection.post(lib.IPCRT_SEND, flags, 0, empty_send)
     app.flush()
     assert [sink.recv(timeout=PATIENCE).body for _ in range(2)] == [b"opens the route", b""]
 

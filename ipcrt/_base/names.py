@@ -15,7 +15,6 @@ LINK_PREFIX = "ipcrt.link."
 TRANSMISSION_PREFIX = "ipcrt.to."
 OUTGOING_PREFIX = "ipcrt.out."  # what waits to go to a broker
 BROKER_PORT_PREFIX = "ipcrt.for."  # a gateway's app for one replicated queue
-CARRIER_PREFIX = BROKER_PORT_PREFIX
 MAX_NAME_BYTES: int = lib.IPCRT_MAX_NAME
 
 

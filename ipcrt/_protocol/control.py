@@ -8,20 +8,6 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from ipcrt._core import lib
-from ipcrt._protocol.packets import MAX_REPLY as MAX_REPLY
-from ipcrt._protocol.packets import MAX_REQUEST as MAX_REQUEST
-from ipcrt._protocol.packets import OUT_OF_DESCRIPTORS as OUT_OF_DESCRIPTORS
-from ipcrt._protocol.packets import RETRY_SECONDS as RETRY_SECONDS
-from ipcrt._protocol.packets import Reply as Reply
-from ipcrt._protocol.packets import Shortage as Shortage
-from ipcrt._protocol.packets import close_all as close_all
-from ipcrt._protocol.packets import decode_reply as decode_reply
-from ipcrt._protocol.packets import encode as encode
-from ipcrt._protocol.packets import encode_reply as encode_reply
-from ipcrt._protocol.packets import receive as receive
-from ipcrt._protocol.packets import result_of as result_of
-from ipcrt._protocol.packets import send as send
-from ipcrt._protocol.packets import send_first as send_first
 from ipcrt._protocol.settings import Count, QueueSettings
 
 MAX_TRACED_BODY = 1024
@@ -35,7 +21,7 @@ Serial = Annotated[int, Meta(ge=0, le=2**63 - 1)]
 
 
 class Request(Struct, tag=True, tag_field="kind", array_like=True):
-    """The comment on each kind gives its result."""
+    """The comment after each kind gives its result, if that is not None."""
 
 
 class Hello(Request):  # Welcome, with the lanes, the life word and the bell
@@ -75,7 +61,7 @@ class Fetch(Request):  # Fetched, with a memfd; None if the offer is gone
     serial: Number
 
 
-class Place(Struct, array_like=True):
+class Place(Struct, array_like=True):  # in a queue, where a browse goes on from
     priority: Annotated[int, Meta(ge=0, le=9)] = 9
     order: Serial = 0
     handle: Handle = 0
@@ -151,8 +137,8 @@ class Watch(Request):
     pattern: str
 
 
-class AwaitReader(Request):
-    pass
+class AwaitReader(Request):  # None, once a consumer waits at the empty queue
+    """From a broker port, as is `Untaken`."""
 
 
 class Untaken(Request):  # how many fetched messages no consumer holds
@@ -173,7 +159,7 @@ class ReadCounters(Request):  # the bytes of the counters segment
 
 class LinkReport(Request):
     link: str
-    error: str
+    error: str  # the bridge manager's latest
 
 
 class Ping(Request):  # Pong
@@ -265,7 +251,7 @@ class QueueInfo(Struct, frozen=True):
 
 
 class Notice(Struct, tag=True, tag_field="kind", array_like=True):
-    """Something that the dispatcher says unasked."""
+    """What the dispatcher sends without a request."""
 
 
 class ArenaRetired(Notice):

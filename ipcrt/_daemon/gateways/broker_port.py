@@ -1,4 +1,4 @@
-"""A gateway's connection for one replicated queue. The dispatcher's replicas.py has the model."""
+"""A gateway's connection for one replicated queue. The dispatcher's brokers.py has the model."""
 
 import time
 from collections.abc import Callable
@@ -17,7 +17,7 @@ from ipcrt._protocol import control
 from ipcrt.errors import Timeout
 
 
-class Foreign(Struct, kw_only=True):
+class BrokerMessage(Struct, kw_only=True):
     """A message from the broker. `id` has 32 hexadecimal digits, and `sender` names its system."""
 
     id: str
@@ -34,15 +34,14 @@ class Foreign(Struct, kw_only=True):
 
 
 class BrokerPort:
-    """It serves one connection to the dispatcher. Once that is lost, every call raises an
+    """A port serves one connection to the dispatcher. Once that is lost, every call raises an
     `ipcrt.Error`, nothing more is settled, and whatever was fetched must go back to the broker.
 
-    Outcomes are heard only while some task is waiting in `outgoing` or `hunger`.
+    Outcomes are heard only while some task is waiting in `outgoing` or `await_reader`.
     """
 
     def __init__(self, app: GatewayApp, queue: str) -> None:
         self._app, self._outgoing = app, OUTGOING_PREFIX + queue
-        self.system = app.system
 
     @classmethod
     async def open(cls, home: Home, queue: str) -> Self:
@@ -53,52 +52,57 @@ class BrokerPort:
     async def close(self) -> None:
         await self._app.close()
 
-    async def outgoing(self, most: int) -> list[Message]:
-        """Acknowledging one says that the broker has confirmed it."""
-        return await self._app.recv_many(self._outgoing, max=most)
+    async def outgoing(self, limit: int) -> list[Message]:
+        """Wait for messages to publish. Acknowledge each once the broker has confirmed it."""
+        return await self._app.recv_many(self._outgoing, max=limit)
 
-    async def outgoing_now(self, most: int) -> list[Message]:
-        """Likewise, but without waiting for one."""
+    async def outgoing_now(self, limit: int) -> list[Message]:
+        """As `outgoing`, but without waiting."""
         try:
-            return await self._app.recv_many(self._outgoing, max=most, timeout=0)
+            return await self._app.recv_many(self._outgoing, max=limit, timeout=0)
         except Timeout:
             return []
 
-    def bury_too_large(self, message: Message) -> None:
+    def dead_letter_too_large(self, message: Message) -> None:
         messages.dead_letter_as_too_large(message)
 
-    async def deliver(self, foreign: Foreign, on_settled: Callable[[bool], None]) -> None:
-        """`on_settled` is told whether it is finished with, or else must go back to the broker.
+    async def deliver(self, message: BrokerMessage, on_settled: Callable[[bool], None]) -> None:
+        """`on_settled` hears True once the message is done with, or False to return it.
 
         Raises ValueError, TypeError or TooLarge if no message can have such fields.
         """
         now = time.time()
         draft = _glue.draft(
-            foreign.sender,
-            foreign.body,
-            type=foreign.type,
-            headers=foreign.headers or None,
-            correlation_id=foreign.correlation_id,
-            priority=foreign.priority,
-            ttl=None if foreign.expires is None else max(foreign.expires - now, 1e-9),
+            message.sender,
+            message.body,
+            type=message.type,
+            headers=message.headers or None,
+            correlation_id=message.correlation_id,
+            priority=message.priority,
+            ttl=None if message.expires is None else max(message.expires - now, 1e-9),
             confirm="consumed",
-            confirm_to=foreign.id[:16],
+            confirm_to=message.id[:16],
         )
-        created_ms = min(max(int((foreign.created or now) * 1000), 0), 2**44 - 1)
-        deliveries = min(max(foreign.deliveries, 0), 65_000)
-        id_prefix, serial = int(foreign.id[:16], 16), int(foreign.id[16:], 16)
+        created_ms = min(max(int((message.created or now) * 1000), 0), 2**44 - 1)
+        deliveries = min(max(message.deliveries, 0), 65_000)
+        id_prefix, serial = int(message.id[:16], 16), int(message.id[16:], 16)
         draft.set_broker_identity(id_prefix, serial, created_ms * 1_000_000, deliveries)
-        draft.content = foreign.content
+        draft.content = message.content
         await self._app.put(draft, on_settled)
 
-    async def hunger(self) -> None:
+    async def await_reader(self) -> None:
         """Return once a consumer is waiting, with nothing there for it."""
         await self._app.call(control.AwaitReader())
 
     async def waiting(self) -> int:
-        """How many of those delivered no consumer holds."""
+        """How many of the delivered messages no consumer holds."""
         return await self._app.call(control.Untaken(recall=False), int)
 
     async def recall(self) -> int:
-        """Take those back, but for any that is waiting out a `nack`."""
+        """Take back the messages that no consumer holds, except those delayed by a `nack`."""
         return await self._app.call(control.Untaken(recall=True), int)
+
+    hunger, bury_too_large = await_reader, dead_letter_too_large
+
+
+Foreign = BrokerMessage

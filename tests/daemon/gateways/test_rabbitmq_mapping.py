@@ -11,8 +11,8 @@ from ipcrt._daemon.gateways.rabbitmq import mapping
 
 def test_returns_count_as_deliveries_whichever_header_has_them():
     for headers in {"x-delivery-count": 3}, {"x-delivery-count": 1, "x-acquired-count": 3}:
-        foreign = mapping.foreign_of(Basic.Properties(headers=headers), b"", "b")
-        assert (foreign.deliveries, foreign.headers) == (3, None)
+        message = mapping.from_amqp(Basic.Properties(headers=headers), b"", "b")
+        assert (message.deliveries, message.headers) == (3, None)
 
 
 KEYS = st.text() | st.sampled_from(["CC", "x-delivery-count", "ipcrt-system", "k" * 200])
@@ -29,5 +29,5 @@ VALUES = st.recursive(
 def test_any_headers_cross_amqp_unchanged(headers):
     sent = ContentHeader(properties=Basic.Properties(headers=mapping._table_of(headers)))
     (got := ContentHeader()).unmarshal(sent.marshal())
-    foreign = mapping.foreign_of(got.properties, b"", "b")
-    assert decode_headers(encode_headers(foreign.headers)) == headers
+    message = mapping.from_amqp(got.properties, b"", "b")
+    assert decode_headers(encode_headers(message.headers)) == headers

@@ -11,11 +11,11 @@ from contextlib import suppress
 import aiormq
 from aiormq.abc import DeliveredMessage
 
-from ipcrt._daemon.gateways.broker_port import BrokerPort, Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerMessage, BrokerPort
 from ipcrt._daemon.gateways.rabbitmq.acks import Acks
 from ipcrt._daemon.gateways.rabbitmq.cluster import CLOSE_SECONDS, CONNECT_SECONDS, BrokerError
 from ipcrt._daemon.gateways.rabbitmq.jobs import DetachedJobs, Job, Key
-from ipcrt._daemon.gateways.rabbitmq.mapping import foreign_of
+from ipcrt._daemon.gateways.rabbitmq.mapping import from_amqp
 from ipcrt._daemon.gateways.rabbitmq.tasks import race
 
 MAX_PREFETCH = 256
@@ -87,19 +87,19 @@ class Consumer:
         while True:
             delivery = await self._fetched.get()
             assert delivery.delivery_tag
-            foreign, key, job = self._identify(delivery)
+            message, key, job = self._identify(delivery)
             if not job:
                 job = Job(key)
-                foreign.deliveries -= self._detached.times_skipped(key)
-                await self._port.deliver(foreign, job.settle)
+                message.deliveries -= self._detached.times_skipped(key)
+                await self._port.deliver(message, job.settle)
             self._acks.follow(delivery.delivery_tag, job)
             self._fetched.task_done()
 
-    def _identify(self, delivery: DeliveredMessage) -> tuple[Foreign, Key, Job | None]:
+    def _identify(self, delivery: DeliveredMessage) -> tuple[BrokerMessage, Key, Job | None]:
         """The job is the detached one that this is a redelivery of, if there is one."""
-        foreign = foreign_of(properties := delivery.header.properties, delivery.body, self._broker)
-        key = Key.of(properties.message_id, foreign)
-        return foreign, key, self._detached.reattach(key) if delivery.redelivered else None
+        message = from_amqp(properties := delivery.header.properties, delivery.body, self._broker)
+        key = Key.of(properties.message_id, message)
+        return message, key, self._detached.reattach(key) if delivery.redelivered else None
 
     async def _fetch_detached(self) -> None:
         """Get the detached jobs' redeliveries, at the queue's head, before another system does."""
@@ -179,7 +179,7 @@ class Consumer:
     async def _reader_waits(self, timeout: float | None) -> bool:
         """The request stays open past a timeout, since the dispatcher would keep each one."""
         if self._wait_for_reader is None or self._wait_for_reader.done():
-            self._wait_for_reader = asyncio.create_task(self._port.hunger())
+            self._wait_for_reader = asyncio.create_task(self._port.await_reader())
         if (await asyncio.wait([self._wait_for_reader], timeout=timeout))[1]:
             return False
         self._wait_for_reader.result()

@@ -9,7 +9,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from ipcrt._daemon.gateways.broker_port import Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerMessage
 
 MAX_REMEMBERED = 100_000  # Another system may have got the new delivery, and then none comes here.
 
@@ -21,9 +21,9 @@ class Key(NamedTuple):
     content_hash: int
 
     @classmethod
-    def of(cls, message_id: str | None, foreign: Foreign) -> "Key":
-        parts = foreign.body, foreign.type, foreign.correlation_id, repr(foreign.headers)
-        return cls(message_id, hash((*parts, foreign.sender, foreign.created)))
+    def of(cls, message_id: str | None, message: BrokerMessage) -> "Key":
+        parts = message.body, message.type, message.correlation_id, repr(message.headers)
+        return cls(message_id, hash((*parts, message.sender, message.created)))
 
 
 class Job:

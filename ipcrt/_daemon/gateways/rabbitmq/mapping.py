@@ -19,7 +19,7 @@ from ipcrt._base import names
 from ipcrt._client.extended import messages
 from ipcrt._client.values import decode_headers, encode_headers
 from ipcrt._core import lib
-from ipcrt._daemon.gateways.broker_port import Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerMessage
 from ipcrt._glue import Message
 from ipcrt._protocol.origin import message_id
 from ipcrt._protocol.settings import MAX_SECONDS
@@ -49,7 +49,7 @@ _ID = re.compile(r"[0-9a-f]{32}")
 _id_prefix, _serials = secrets.randbits(64), itertools.count(1)
 
 
-def properties_of(message: Message) -> Basic.Properties:
+def to_amqp(message: Message) -> Basic.Properties:
     """The expiry is a header: with AMQP's own, the broker would drop the message unseen."""
     headers = _table_of(given) if (given := messages.all_headers(message)) else {}
     headers[SYSTEM], headers[CREATED] = message.sender.system, int(message.created * 1000)
@@ -98,7 +98,7 @@ def _is_exact(value: Any, depth: int) -> bool:
     return value is None or isinstance(value, str) or (isinstance(value, int) and value < 2**63)
 
 
-def foreign_of(properties: Basic.Properties, body: bytes, broker: str) -> Foreign:
+def from_amqp(properties: Basic.Properties, body: bytes, broker: str) -> BrokerMessage:
     """A property that a message cannot have as it is becomes a header, `amqp-NAME`."""
     headers: dict[str, Any] = dict(properties.headers or ())
     system, created, expires, packed = (
@@ -120,7 +120,7 @@ def foreign_of(properties: Basic.Properties, body: bytes, broker: str) -> Foreig
     sender = usable("app-id", properties.app_id, names.check_name) or UNKNOWN_SENDER
     is_named = isinstance(system, str) and _passes(names.check_name, system)
     stamp = properties.timestamp
-    foreign = Foreign(
+    message = BrokerMessage(
         id=_identify(properties.message_id, headers),
         sender=f"{sender}@{system if is_named else broker}",
         body=body,
@@ -138,8 +138,8 @@ def foreign_of(properties: Basic.Properties, body: bytes, broker: str) -> Foreig
         headers["amqp-content-encoding"] = properties.content_encoding
     if properties.reply_to:
         headers["amqp-reply-to"] = properties.reply_to
-    foreign.headers = _within_limit(headers) if headers else None
-    return foreign
+    message.headers = _within_limit(headers) if headers else None
+    return message
 
 
 def _identify(given: str | None, headers: dict[str, Any]) -> str:

@@ -11,7 +11,7 @@ from aiormq.exceptions import DeliveryError, PublishError
 
 from ipcrt._daemon.gateways.broker_port import BrokerPort
 from ipcrt._daemon.gateways.rabbitmq.cluster import BrokerError, reason_for_closing
-from ipcrt._daemon.gateways.rabbitmq.mapping import properties_of
+from ipcrt._daemon.gateways.rabbitmq.mapping import to_amqp
 from ipcrt._glue import Message
 
 log = logging.getLogger("ipcrt.gateways.rabbitmq")
@@ -101,7 +101,7 @@ class Publisher:
             await channel.basic_publish(
                 message.body,
                 routing_key=self._queue,
-                properties=properties_of(message),
+                properties=to_amqp(message),
                 mandatory=True,
                 wait=False,
             )
@@ -141,5 +141,5 @@ class Publisher:
     def _dead_letter_above(self, limit: int) -> None:
         for message in [each for each in self._held if each.view.nbytes > limit]:
             log.warning("the broker takes at most %d bytes, so %r is a dead letter", limit, message)
-            self._port.bury_too_large(message)
+            self._port.dead_letter_too_large(message)
             self._held.remove(message)

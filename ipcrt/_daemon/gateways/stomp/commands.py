@@ -2,9 +2,9 @@
 
 import asyncio
 
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp import translation
 from ipcrt._daemon.gateways.stomp.acks import ack_all, nack_all
-from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
 from ipcrt._daemon.gateways.stomp.queue_reader import Spawn
 from ipcrt._daemon.gateways.stomp.stream import Stream
@@ -17,7 +17,7 @@ _DEADLOCK_CHECK_SECONDS = 2.0
 
 
 class Commands:
-    def __init__(self, app: Client, stream: Stream, spawn: Spawn) -> None:
+    def __init__(self, app: GatewayApp, stream: Stream, spawn: Spawn) -> None:
         self._app = app
         self._subscriptions = Subscriptions(app, stream, spawn)
         self._transactions = Transactions(app, self._subscriptions)

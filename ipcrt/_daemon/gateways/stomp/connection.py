@@ -10,9 +10,10 @@ from collections.abc import Coroutine
 from contextlib import suppress
 from typing import Any
 
+from ipcrt._base import names
 from ipcrt._base.home import Home
 from ipcrt._client.connection import Lost
-from ipcrt._daemon.gateways.stomp.client import Client, cut_off
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp.commands import Commands
 from ipcrt._daemon.gateways.stomp.frames import Frame, Parser, ProtocolError, whole_number
 from ipcrt._daemon.gateways.stomp.logins import Logins
@@ -74,14 +75,16 @@ class Connection:
         """Return after a DISCONNECT, and otherwise raise an Error or EOFError."""
         assert self.login
         try:
-            app = Client(home, self.login, self._name)
+            name = self._name and names.check_own_name(self._name)
         except ValueError as error:
             raise ProtocolError(f"bad `client-id`: {error}") from None
+        # With acks, what never reaches the client becomes a dead letter.
+        app = GatewayApp(home, name, login=self.login, acks=True)
         await app.open()
         commands, receipts = Commands(app, self.stream, self._spawn), Receipts(app, self.stream)
         try:
             self._send_connected(app)
-            self._spawn(app.watch_runtime())
+            self._spawn(self._watch_dispatcher(app))
             self._spawn(self._watch_stream())
             self._spawn(self._watch_for_deadlock(commands))
             self._spawn(receipts.run())
@@ -98,7 +101,7 @@ class Connection:
             raise _explained(failure)
         receipts.add(None, self._receipt)
 
-    async def _close(self, app: Client, commands: Commands) -> None:
+    async def _close(self, app: GatewayApp, commands: Commands) -> None:
         try:
             async with app:
                 if self._sent_disconnect:  # What it reads under `ack:auto` must not come again.
@@ -112,7 +115,7 @@ class Connection:
             if self._sent_disconnect:  # Otherwise there is a first cause to report.
                 raise
 
-    def _send_connected(self, app: Client) -> None:
+    def _send_connected(self, app: GatewayApp) -> None:
         self._parser.max_frame = self._max_frame
         beats = f"{MIN_HEARTBEAT_MS},{MIN_HEARTBEAT_MS}"
         self.stream.write(
@@ -147,6 +150,10 @@ class Connection:
     def _end(self, failure: BaseException | None) -> None:
         if not self._ended.done():
             self._ended.set_result(failure)
+
+    async def _watch_dispatcher(self, app: GatewayApp) -> None:
+        await app.disconnected()
+        raise Lost
 
     async def _watch_stream(self) -> None:
         """Once the socket is lost, frames that were read still count, while they make progress."""
@@ -207,7 +214,7 @@ def _receipt_of(frame: Frame) -> str | None:
 
 def _explained(failure: BaseException) -> BaseException:
     if isinstance(failure, Lost | NoRuntime):
-        return cut_off()
+        return NoRuntime("the runtime has stopped or restarted, or the login has lost its rights")
     if isinstance(failure, ValueError):  # what the app's calls raise for a bad argument
         return ProtocolError(str(failure))
     return failure

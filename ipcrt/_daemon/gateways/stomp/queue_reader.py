@@ -12,9 +12,9 @@ from typing import Any
 
 from ipcrt._base import names
 from ipcrt._client.extended import messages
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp import translation
 from ipcrt._daemon.gateways.stomp.acks import return_unused
-from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError, whole_number
 from ipcrt._daemon.gateways.stomp.isolation import Isolation
 from ipcrt._daemon.gateways.stomp.stream import Stream
@@ -60,7 +60,12 @@ class QueueReader:
     """A `queue` of None is the one with the app's name, which too may be a `standing` one."""
 
     def __init__(
-        self, app: Client, isolation: Isolation, deliver: Deliver, queue: str | None, standing: bool
+        self,
+        app: GatewayApp,
+        isolation: Isolation,
+        deliver: Deliver,
+        queue: str | None,
+        standing: bool,
     ) -> None:
         self._app, self._isolation, self._deliver = app, isolation, deliver
         self._queue, self._is_standing = queue, standing

@@ -3,7 +3,7 @@
 import asyncio
 from collections import deque
 
-from ipcrt._daemon.gateways.stomp.client import Client
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp.stream import Stream
 from ipcrt._glue import Completion
 from ipcrt.errors import Error
@@ -12,7 +12,7 @@ MAX_PENDING = 4096
 
 
 class Receipts:
-    def __init__(self, app: Client, stream: Stream) -> None:
+    def __init__(self, app: GatewayApp, stream: Stream) -> None:
         self._app, self._stream = app, stream
         self._pending: deque[tuple[Completion | None, str | None]] = deque()
         self._has_pending, self._caught_up = asyncio.Event(), asyncio.Event()

@@ -6,10 +6,10 @@ Each MESSAGE that needs an ACK gets the next number, which is held until an ACK 
 import itertools
 
 from ipcrt._client.extended import messages
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._core import lib
 from ipcrt._daemon.gateways.stomp import translation
 from ipcrt._daemon.gateways.stomp.acks import ack_all, return_unused
-from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
 from ipcrt._daemon.gateways.stomp.isolation import Isolation
 from ipcrt._daemon.gateways.stomp.queue_reader import QueueReader, Spawn, Subscription
@@ -21,7 +21,7 @@ MAX_SUBSCRIPTIONS = 256
 
 
 class Subscriptions:
-    def __init__(self, app: Client, stream: Stream, spawn: Spawn) -> None:
+    def __init__(self, app: GatewayApp, stream: Stream, spawn: Spawn) -> None:
         self._app, self._stream, self._spawn = app, stream, spawn
         self._by_id: dict[str, Subscription] = {}
         self._readers: dict[Subscription, QueueReader] = {}

@@ -2,9 +2,9 @@
 
 from collections import defaultdict
 
+from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp import translation
 from ipcrt._daemon.gateways.stomp.acks import nack_all
-from ipcrt._daemon.gateways.stomp.client import Client
 from ipcrt._daemon.gateways.stomp.frames import Frame, ProtocolError
 from ipcrt._daemon.gateways.stomp.queue_reader import Subscription
 from ipcrt._daemon.gateways.stomp.subscriptions import Subscriptions
@@ -16,7 +16,7 @@ MAX_STEPS, MAX_BYTES = 10_000, 64 << 20  # in all of a connection's open transac
 
 
 class _Open:
-    def __init__(self, app: Client) -> None:
+    def __init__(self, app: GatewayApp) -> None:
         self.work = app.transaction()
         self.released: dict[Subscription, dict[int, Message]] = defaultdict(dict)
         self.nacked: list[Message] = []
@@ -24,7 +24,7 @@ class _Open:
 
 
 class Transactions:
-    def __init__(self, app: Client, subscriptions: Subscriptions) -> None:
+    def __init__(self, app: GatewayApp, subscriptions: Subscriptions) -> None:
         self._app, self._subscriptions = app, subscriptions
         self._open: dict[str, _Open] = {}
 

@@ -1,5 +1,5 @@
-/* What the dispatcher's Python calls. cffi reads this file, so it holds only plain declarations.
- * A process runs one dispatcher, on one thread; the exceptions are marked. */
+/* What the dispatcher's Python calls. cffi reads this file, so it holds only plain declarations. A
+ * process runs one dispatcher, on one thread; the exceptions are marked. */
 #ifndef IPCRT_API_H
 #define IPCRT_API_H
 
@@ -24,12 +24,12 @@ bool ipcrt_pattern_match(const char *pattern, const char *text); /* any thread *
 /* For a daemon: stops the allocator from giving back, and faulting in again, each frame's pages. */
 void ipcrt_keep_heap(void);
 
-/* kernel.c: any thread. Each returns a descriptor, or -1 and sets errno. */
+/* util/syscalls.c: any thread. Each returns a descriptor, or -1 and sets errno. */
 
 int ipcrt_memfd_create(const char *name, unsigned flags);
 int ipcrt_pidfd_open(int pid);
 
-/* scan.c */
+/* scan.c and util/notice.c */
 
 enum ipcrt_notice_kind {
     IPCRT_PROTOCOL_ERROR, /* subject: the client's number; text: what it did */
@@ -62,7 +62,7 @@ bool ipcrt_scan(uint64_t deadline_ns);
 void ipcrt_drain(struct client *only);
 bool ipcrt_next_notice(struct ipcrt_notice *notice);
 
-/* client.c */
+/* app/connection.c and app/client.c */
 
 struct ipcrt_account {
     uint64_t used, limit;
@@ -73,8 +73,7 @@ struct ipcrt_app_counters {
 };
 
 size_t ipcrt_lanes_size(void); /* any thread */
-/* Borrows all of its arguments until ipcrt_client_close, and `account` for ever. NULL sets errno.
- */
+/* Borrows its arguments until ipcrt_client_close, and `account` for ever. NULL sets errno. */
 struct client *ipcrt_client_open(uint64_t number, int lanes_fd, int bell_fd,
                                  struct ipcrt_account *account,
                                  struct ipcrt_app_counters *counters);
@@ -86,14 +85,14 @@ void ipcrt_client_announce(struct client *client);
 
 void ipcrt_client_receipt(struct client *client, uint64_t serial, unsigned outcome);
 
-/* origin.c: an id prefix of 8 bytes, then NUL-terminated fields, which start with the
+/* queue/origin.c: an id prefix of 8 bytes, then NUL-terminated fields, which start with the
  * sender's full address and the type. */
 
 struct origin *ipcrt_origin_intern(const void *bytes, size_t size);
 void ipcrt_origin_release(struct origin *origin);
 const char *ipcrt_origin_bytes(const struct origin *origin, size_t *size);
 
-/* errand.c: an `id` is that of a message, in 32 hexadecimal digits. */
+/* link/answer.c: an `id` is that of a message, in 32 hexadecimal digits. */
 
 struct ipcrt_awaited_answer {
     struct origin *origin;
@@ -103,15 +102,16 @@ struct ipcrt_awaited_answer {
 /* Whether any app awaits an answer to a message that has arrived on another system. */
 bool ipcrt_any_awaited_answers(void);
 /* Lists those messages, going on from where the last call stopped. */
-size_t ipcrt_awaited_answers_next(struct ipcrt_awaited_answer *found, size_t most);
+size_t ipcrt_awaited_answers_next(struct ipcrt_awaited_answer *found, size_t max);
 void ipcrt_awaited_answer_came(const char *id);
-/* The app is told once this has been said twice, some time apart. */
+/* The app is told once an answer has been reported missing twice, some time apart. */
 void ipcrt_awaited_answer_missing(const char *id);
 /* Whether a message from another system, the app that took it, or its reply is still here. */
 bool ipcrt_owes_answer(const char *id);
 void ipcrt_queue_follow_restored(struct queue *queue);
 
-/* queue.c */
+/* Queues. kinds.c makes one, app/manage.c changes it, queue/queue.c reads its counts, and
+ * app/delivery.c watches it. */
 
 enum ipcrt_strategy { IPCRT_BLOCK, IPCRT_REJECT, IPCRT_DROP_OLDEST, IPCRT_DROP_NEWEST };
 
@@ -124,13 +124,8 @@ struct ipcrt_limit {
 struct ipcrt_queue_settings {
     uint64_t ttl_ns, retry_delay_ns;
     uint32_t max_deliveries;
-    bool standing, keep_dropped, discard_expired, transmission;
-    bool acks;       /* a taken message stays until its ack; `standing` implies it */
-    bool outgoing;   /* its messages arrive when they are acknowledged */
-    bool replicated; /* it holds copies of a broker's messages */
-    bool untraced;
-    bool eager;   /* its one reader takes everything, so need not ask */
-    bool ordered; /* it offers to one feed at a time, so that no take overtakes another */
+    bool keep_dropped, discard_expired;
+    bool acks; /* a taken message stays until its ack, as it always does in a durable queue */
 };
 
 struct ipcrt_queue_counters {
@@ -144,11 +139,11 @@ struct ipcrt_waiter {
     uint32_t limit;
 };
 
-/* Borrows `counters` until the queue is deleted. The first queue made is the dead-letter queue. */
-struct queue *ipcrt_queue_create(uint64_t number, const char *name,
-                                 struct ipcrt_queue_counters *counters);
+/* Borrows `counters` until the queue is deleted. */
 struct queue *ipcrt_queue_new(enum ipcrt_queue_kind kind, uint64_t number, const char *name,
                               struct ipcrt_queue_counters *counters);
+/* Whether its kind can hold persistent messages. */
+bool ipcrt_queue_is_durable(const struct queue *queue);
 /* `limits` are in the order of enum ipcrt_limit_number. */
 void ipcrt_queue_configure(struct queue *queue, const struct ipcrt_queue_settings *settings,
                            const struct ipcrt_limit *limits, size_t limit_count);
@@ -158,7 +153,8 @@ uint64_t ipcrt_queue_purge(struct queue *queue);
 /* Before a subscriber's queue is deleted: discards the publications that newer ones would have
  * dropped, and counts them among the dead-letter queue's drops. */
 void ipcrt_queue_drop_publications(struct queue *queue);
-/* Whether it is so far past its size that it takes no more confirmations or notifications. */
+/* Whether the queue is so far past its size that it takes no more confirmations or
+ * notifications. */
 bool ipcrt_queue_overrun(const struct queue *queue);
 /* Gives a replicated queue's ready messages back to their broker, and returns how many. */
 uint64_t ipcrt_queue_recall(struct queue *queue);
@@ -168,18 +164,18 @@ void ipcrt_queue_watch_for_room(struct queue *queue, uint64_t bytes);
 uint64_t ipcrt_queue_bytes(const struct queue *queue);
 uint64_t ipcrt_queue_stored(const struct queue *queue, unsigned min_priority);
 uint64_t ipcrt_queue_arrivals(const struct queue *queue, unsigned min_priority);
-size_t ipcrt_queue_waiters(const struct queue *queue, struct ipcrt_waiter *waiters, size_t most);
+size_t ipcrt_queue_waiters(const struct queue *queue, struct ipcrt_waiter *waiters, size_t max);
 /* Queued messages that would not outlive the process, dead letters aside. */
 uint64_t ipcrt_volatile_count(void);
 
-/* dead.c */
+/* queue/dead_letters.c */
 
 /* Bounds the persistent letters that expired. There is no bound before the first call. */
-void ipcrt_dead_letters_limit(uint64_t most, uint64_t most_bytes);
+void ipcrt_dead_letters_limit(uint64_t max, uint64_t max_bytes);
 /* How many waiting letters would not outlive the process. */
 uint64_t ipcrt_volatile_letter_count(void);
 
-/* route.c */
+/* app/route.c */
 
 struct ipcrt_target {
     struct queue *queue;
@@ -188,19 +184,19 @@ struct ipcrt_target {
     bool persistent; /* by default */
 };
 
-/* Sends on it go down all its legs. Arenas of its `audience` may be shown to their readers. */
+/* Each send goes to all the targets. Arenas of the `audience` may be shown to their readers. */
 struct route *ipcrt_route_open(struct client *client, unsigned slot,
-                               const struct ipcrt_target *legs, size_t leg_count,
+                               const struct ipcrt_target *targets, size_t target_count,
                                uint64_t audience);
 void ipcrt_route_close(struct route *route);
 bool ipcrt_route_synchronous(const struct route *route);
 
-/* feed.c */
+/* app/feed.c */
 
 struct feed *ipcrt_feed_open(struct client *client, unsigned slot, struct queue *queue);
 void ipcrt_feed_close(struct feed *feed);
 
-/* task.c */
+/* app/task.c */
 
 /* Whether every task is finished or written off. If not, IPCRT_TASKS_DONE will say when. */
 bool ipcrt_tasks_join(struct queue *queue);
@@ -210,7 +206,7 @@ void ipcrt_tasks_write_off(struct feed *feed);
 /* Tells the app whether it can still judge by its own count that a task is unfinished. */
 void ipcrt_tasks_inform(struct feed *feed);
 
-/* body.c */
+/* queue/arena.c and queue/body.c; app/connection.c for a client's arenas */
 
 struct ipcrt_arena_use {
     uint64_t messages, live_bytes;
@@ -229,7 +225,7 @@ bool ipcrt_arena_close(struct arena *arena);
 const char *ipcrt_body_pin(struct body *body);
 void ipcrt_body_unpin(struct body *body);
 
-/* inspect.c */
+/* Single messages. observe/inspect.c describes them, and app/manage.c retries and injects them. */
 
 struct ipcrt_message {
     char offer[64]; /* a struct ipcrt_offer */
@@ -243,7 +239,7 @@ struct ipcrt_message {
 
 /* Lists waiting messages that come after `after`, in the order of delivery. -1: a bad selector. */
 long ipcrt_browse(struct queue *queue, const void *selector, size_t selector_size,
-                  const struct ipcrt_message *after, struct ipcrt_message *found, size_t most);
+                  const struct ipcrt_message *after, struct ipcrt_message *found, size_t max);
 bool ipcrt_describe_offer(struct feed *feed, uint32_t handle, uint64_t serial,
                           struct ipcrt_message *message);
 /* If the offer just described could now ride in the ring, recalls it with those behind it. */
@@ -271,7 +267,7 @@ void ipcrt_inject(struct queue *queue, struct origin *origin, uint64_t serial, c
 bool ipcrt_peek(struct queue *queue, struct ipcrt_message *message);
 void ipcrt_consume(uint32_t handle);
 
-/* frame.c */
+/* link/frame.c */
 
 struct ipcrt_frame {
     struct body *body;
@@ -280,14 +276,14 @@ struct ipcrt_frame {
     uint64_t id_prefix; /* of the connection that brought it */
 };
 
-/* The frame is the head and then the tail. `arena` is the outlet's, or NULL. */
-void ipcrt_frame_send(struct queue *outlet, struct origin *origin, struct arena *arena,
+/* The frame is the head and then the tail. `arena` is the queue's, or NULL. */
+void ipcrt_frame_send(struct queue *outbound, struct origin *origin, struct arena *arena,
                       const char *head, size_t head_size, const char *tail, size_t tail_size);
 /* Releases the last frame and takes the next. If there is none, it watches the queue. */
 bool ipcrt_frame_next(struct queue *inbound, struct ipcrt_frame *frame);
 void ipcrt_frame_release(struct ipcrt_frame *frame);
 
-/* trace.c */
+/* observe/trace.c */
 
 enum ipcrt_trace_step {
     IPCRT_TRACE_QUEUED,
@@ -309,15 +305,14 @@ struct ipcrt_traced {
     uint16_t step, code, priority, persistent; /* code: an outcome, or of a refusal a status */
 };
 
-/* It sees senders and destinations that fit `addresses`, and `topics`. NULL if there are too many.
- */
+/* Traces senders and destinations that fit `addresses`, and `topics`. NULL if too many trace. */
 struct tracer *ipcrt_tracer_open(const char *addresses, const char *topics, size_t body_bytes);
 void ipcrt_tracer_close(struct tracer *tracer);
 /* The events since the last call, valid until the core next runs; then how many did not fit. */
 const char *ipcrt_tracer_collect(struct tracer *tracer, size_t *size, uint64_t *missed);
 void ipcrt_trace_refusal(struct origin *origin, unsigned step, const char *why);
 
-/* spool.c: a message's number on a link is its order. */
+/* link/spool.c: a message's number on a link is its order. */
 
 struct ipcrt_packed {
     uint64_t epoch, first, last, large;
@@ -353,7 +348,7 @@ void ipcrt_queue_give_up(struct queue *queue, unsigned outcome, uint64_t age_ns)
 void ipcrt_queue_doubt(struct queue *queue, uint64_t through);
 uint64_t ipcrt_last_number(void);
 
-/* intake.c */
+/* link/intake.c */
 
 enum ipcrt_intake_result {
     IPCRT_INTAKE_DONE,
@@ -390,7 +385,7 @@ enum ipcrt_intake_result ipcrt_intake(struct ipcrt_intake *intake);
 void ipcrt_intake_leave_line(uint64_t ticket);
 struct body *ipcrt_body_new(struct arena *arena, size_t size, char **bytes); /* pinned */
 
-/* journal.c, pack.c, manifest.c and keys.c */
+/* store/ */
 
 enum ipcrt_write_kind {
     IPCRT_PUT_PIECE,
@@ -424,6 +419,9 @@ void ipcrt_batch_finish(unsigned status);
 bool ipcrt_piece_read(const char *piece, size_t piece_size, uint64_t pack, unsigned slot,
                       char *payload, size_t size, size_t *filled);
 size_t ipcrt_piece_compact(char *piece, size_t piece_size, uint64_t pack, const char *keep);
+
+/* Any thread, even with no core started: whether a row of manifests or keys has its checksum. */
+bool ipcrt_row_is_sound(uint64_t row, const char *data, size_t size);
 
 void ipcrt_journal_note(uint64_t note);
 void ipcrt_journal_accept(bool accept); /* persistent messages; a failed commit turns it off */

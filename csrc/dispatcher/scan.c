@@ -1,4 +1,4 @@
-/* The scan loop. A pass gives each busy lane a bounded turn, serves the queues that were stirred,
+/* The scan loop. A pass gives each busy lane a bounded turn, serves the queues that are dirty,
  * grants credit and tells the apps. Quiet lanes are parked, so a pass costs as the busy ones. */
 #include <limits.h>
 #include <linux/futex.h>
@@ -8,7 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
-#include "model.h"
+#include "../shared/wait.h"
+#include "app/app.h"
+#include "link/link.h"
+#include "store/store.h"
 
 #define TURN_BYTES (256u << 10)
 #define PARK_AFTER_NS (500 * MICROSECONDS)
@@ -18,14 +21,12 @@
 #define GATHER_EACH_NS 400u
 #define MAX_GATHER_NS (40 * MICROSECONDS)
 
-struct core core;
-
 static struct {
     int wake_fd; /* written by the store's thread */
     bool python_ready;
     bool behind; /* in this pass, a lane had more than its turn allowed */
     uint64_t polled_ns, wall_offset_ns;
-    size_t notices_read;
+
     struct ipcrt_patience patience;
 } scan;
 
@@ -43,27 +44,23 @@ static void hold_until_death(_Atomic uint32_t *alive) {
 
 static bool scan_watch(int fd, void *tag) {
     struct epoll_event interest = {.events = EPOLLIN, .data.ptr = tag};
-    return epoll_ctl(core.epoll, EPOLL_CTL_ADD, fd, &interest) == 0;
+    return epoll_ctl(clients.epoll, EPOLL_CTL_ADD, fd, &interest) == 0;
 }
 
 static void read_clocks(void) {
-    core.now_ns = monotonic_ns();
-    core.wall_ns = clock_ns(CLOCK_REALTIME);
-    scan.wall_offset_ns = core.wall_ns - core.now_ns;
-    core.next_order = MAX(core.next_order, core.wall_ns); /* so an order tells an age too */
+    clocks_read();
+    scan.wall_offset_ns = clocks.wall_ns - clocks.now_ns;
+    all_queues.next_order =
+        MAX(all_queues.next_order, clocks.wall_ns); /* so an order tells an age too */
 }
 
 bool ipcrt_start(int python_fd, void *alive) {
-    core = (struct core){.next_order = 1, .epoll = epoll_create1(EPOLL_CLOEXEC)};
-    list_init(&core.active);
-    list_init(&core.signalled);
-    list_init(&core.stirred);
-    list_init(&core.review);
-    list_init(&core.thirsty);
-    list_init(&core.spools);
-    shelves_init();
+    queues_init();
+    slabs_init();
+    clients_init(epoll_create1(EPOLL_CLOEXEC));
     dormant_init();
-    core.courier = courier_new();
+    link_client_init();
+    frames_busy_until_ns = 0;
     read_clocks();
     hold_until_death(alive);
     scan.wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
@@ -74,24 +71,15 @@ bool ipcrt_start(int python_fd, void *alive) {
 /* Frees what outlives clients and queues. */
 void ipcrt_stop(void) {
     journal_deinit();
-    shelves_deinit();
-    FREE_ARRAY(core.notices);
-    client_release(core.courier);
+    slabs_deinit();
+    FREE_ARRAY(notices);
+
     bodies_deinit();
-    plan_deinit();
+    room_deinit();
     dead_letters_deinit();
     close(scan.wake_fd);
-    close(core.epoll);
+    close(clients.epoll);
     memset(&scan, 0, sizeof scan);
-}
-
-bool ipcrt_next_notice(struct ipcrt_notice *notice) {
-    if (scan.notices_read == core.notices.count) {
-        core.notices.count = scan.notices_read = 0;
-        return false;
-    }
-    *notice = core.notices.at[scan.notices_read++];
-    return true;
 }
 
 /* Reading a ring that came with descriptors would close them, which can block. So this takes only
@@ -114,7 +102,7 @@ static enum ipcrt_bell_state bell_take_rings(int bell) {
 static void bell_rang(struct client *client) {
     enum ipcrt_bell_state state = bell_take_rings(client->bell);
     if (state != IPCRT_BELL_QUIET) /* Python learns of an end from the control socket */
-        epoll_ctl(core.epoll, EPOLL_CTL_DEL, client->bell, NULL);
+        epoll_ctl(clients.epoll, EPOLL_CTL_DEL, client->bell, NULL);
     if (state == IPCRT_BELL_GARBLED)
         client_break(client, "stray bytes on its doorbell");
     if (LOAD(client->lanes->magic) != IPCRT_MAGIC)
@@ -126,9 +114,9 @@ static void bell_rang(struct client *client) {
 /* Returns whether there may be more to hear. */
 static bool scan_poll(int timeout_ms) {
     struct epoll_event events[256];
-    int count = epoll_wait(core.epoll, events, COUNT_OF(events), timeout_ms);
+    int count = epoll_wait(clients.epoll, events, COUNT_OF(events), timeout_ms);
     read_clocks();
-    scan.polled_ns = core.now_ns;
+    scan.polled_ns = clocks.now_ns;
     for (int i = 0; i < count; i++) {
         eventfd_t ignored;
         if (events[i].data.ptr == &scan.python_ready)
@@ -143,16 +131,16 @@ static bool scan_poll(int timeout_ms) {
 
 static bool scan_lanes(uint64_t turn_bytes) {
     bool any = false;
-    EACH (struct client, client, &core.active, in_active) {
-        uint64_t moved = core.moved;
+    EACH (struct client, client, &clients.active, in_active) {
+        uint64_t moved = this_pass.moved;
         bool busy = lane_read(client, turn_bytes);
-        if (core.moved - moved >= STREAM)
-            client->streaming_until_ns = core.now_ns + 3 * NAP_NS;
+        if (this_pass.moved - moved >= STREAM)
+            client->streaming_until_ns = clocks.now_ns + 3 * NAP_NS;
         scan.behind |= client->out.head != client->out.tail;
         if (busy) {
-            client->busy_ns = core.now_ns;
+            client->busy_ns = clocks.now_ns;
             any = true;
-        } else if (core.now_ns - client->busy_ns > PARK_AFTER_NS || client->events.count) {
+        } else if (clocks.now_ns - client->busy_ns > PARK_AFTER_NS || client->events.count) {
             client_park(client);
         }
     }
@@ -167,26 +155,26 @@ static void scan_everything(void) {
 }
 
 static void scan_reviews(void) {
-    EACH (struct queue, queue, &core.review, in_review) {
-        if (queue->review_ns <= core.now_ns ||
-            ((queue->resting || queue->deferred) && core.inspecting))
-            queue_stir(queue);
+    EACH (struct queue, queue, &all_queues.review, in_review) {
+        if (queue->review_ns <= clocks.now_ns ||
+            ((queue->waiters.batching || queue->contents.deferred) && this_pass.inspecting))
+            queue_mark_dirty(queue);
     }
 }
 
 static bool scan_finish_pass(void) {
-    bool any = !list_empty(&core.stirred) || !list_empty(&core.signalled);
-    for (struct queue *queue; (queue = FIRST(&core.stirred, struct queue, in_stirred));) {
-        if (core.last_call) {
-            core.last_call = false;
+    bool any = !list_empty(&all_queues.dirty) || !list_empty(&clients.signalled);
+    for (struct queue *queue; (queue = FIRST(&all_queues.dirty, struct queue, in_dirty));) {
+        if (this_pass.last_call) {
+            this_pass.last_call = false;
             scan_everything();
             continue;
         }
-        list_remove(&queue->in_stirred);
-        queue_serve(queue);
+        list_remove(&queue->in_dirty);
+        delivery_serve(queue);
     }
     credit_grant_all();
-    for (struct client *client; (client = FIRST(&core.signalled, struct client, in_signalled));)
+    for (struct client *client; (client = FIRST(&clients.signalled, struct client, in_signalled));)
         client_publish(client);
     return any;
 }
@@ -197,67 +185,67 @@ void ipcrt_drain(struct client *only) {
         lane_read(only, WHOLE_LANE);
     else
         scan_everything();
-    timers_run();
-    core.inspecting = !only;
-    if (core.inspecting)
+    timers_run(entry_time_up);
+    this_pass.inspecting = !only;
+    if (this_pass.inspecting)
         scan_reviews();
     scan_finish_pass();
-    core.inspecting = false;
+    this_pass.inspecting = false;
 }
 
 static bool scan_pass(void) {
     bool any = scan_lanes(TURN_BYTES);
-    timers_run();
+    timers_run(entry_time_up);
     scan_reviews();
     any |= journal_finished();
     any |= scan_finish_pass();
     /* Python's answer to a notice may belong in the same commit as what caused it. */
-    return (!core.notices.count && journal_run()) || any;
+    return (!notices.count && journal_run()) || any;
 }
 
 static void scan_sleep(uint64_t deadline_ns) {
-    EACH (struct client, client, &core.active, in_active) {
+    EACH (struct client, client, &clients.active, in_active) {
         if (!client_park(client))
             return;
     }
     deadline_ns = MIN(deadline_ns, timers_next_ns());
     deadline_ns = MIN(deadline_ns, journal_next_ns());
-    EACH (struct queue, queue, &core.review, in_review) {
+    EACH (struct queue, queue, &all_queues.review, in_review) {
         deadline_ns = MIN(deadline_ns, queue->review_ns);
     }
-    uint64_t left_ms = (deadline_ns - MIN(deadline_ns, core.now_ns)) / MILLISECONDS + 1;
+    uint64_t left_ms = (deadline_ns - MIN(deadline_ns, clocks.now_ns)) / MILLISECONDS + 1;
     if (journal_park(true))
         scan_poll(left_ms > INT_MAX ? -1 : (int)left_ms);
     journal_park(false);
 }
 
 /* Yields at least once, which lets the apps have the core. After a pass that found a stream it
- * stays away for longer: looking at a lane takes its cache lines from the app that is using them.
- */
+ * stays away longer: reading a lane takes its cache lines from the app that is using them. */
 static void scan_give_way(void) {
-    uint64_t until_ns = core.now_ns + MIN(core.moved / 4 * 4 * GATHER_EACH_NS, MAX_GATHER_NS);
-    core.now_ns = core.moved > 256 ? monotonic_ns() : core.now_ns;
+    uint64_t until_ns =
+        clocks.now_ns + MIN(this_pass.moved / 4 * 4 * GATHER_EACH_NS, MAX_GATHER_NS);
+    clocks.now_ns = this_pass.moved > 256 ? monotonic_ns() : clocks.now_ns;
     do
-        core.now_ns = ipcrt_patience_yield(&scan.patience, core.now_ns);
-    while (core.now_ns < until_ns && !scan.behind);
+        clocks.now_ns = ipcrt_patience_yield(&scan.patience, clocks.now_ns);
+    while (clocks.now_ns < until_ns && !scan.behind);
 }
 
 /* Between the batches of a stream, sleeping leaves both cores of a small machine to the apps, where
  * yielding would keep one of them. Other lanes are parked, so they are still heard at once. */
 static bool scan_nap(void) {
     bool streaming = false;
-    EACH (struct client, client, &core.active, in_active) {
-        streaming |= core.now_ns < client->streaming_until_ns;
+    EACH (struct client, client, &clients.active, in_active) {
+        streaming |= clocks.now_ns < client->streaming_until_ns;
     }
-    if (!streaming || core.pressed || scan.behind)
+    if (!streaming || this_pass.senders_blocked || scan.behind)
         return false;
-    EACH (struct client, client, &core.active, in_active) {
-        if (core.now_ns < client->streaming_until_ns)
+    EACH (struct client, client, &clients.active, in_active) {
+        if (clocks.now_ns < client->streaming_until_ns)
             STORE(client->lanes->dozing, 1);
         else if (!client_park(client))
             return false;
     }
-    struct pollfd bells = {.fd = core.epoll, .events = POLLIN};
+    struct pollfd bells = {.fd = clients.epoll, .events = POLLIN};
     if (journal_park(true) && ppoll(&bells, 1, &(struct timespec){.tv_nsec = NAP_NS}, NULL) > 0)
         scan_poll(0);
     journal_park(false);
@@ -269,34 +257,34 @@ bool ipcrt_scan(uint64_t deadline_ns) {
     scan.python_ready = false;
     read_clocks();
     /* When every pass leaves a notice, only here do the bells, Python and the store get a turn. */
-    if (core.now_ns - scan.polled_ns > BUSY_POLL_NS)
+    if (clocks.now_ns - scan.polled_ns > BUSY_POLL_NS)
         scan_poll(0);
-    if (!core.notices.count)
+    if (!notices.count)
         journal_run();
     bool napping = false;
-    for (uint64_t idle_since_ns = 0;; core.wall_ns = core.now_ns + scan.wall_offset_ns) {
-        core.moved = core.pressed = scan.behind = 0;
+    for (uint64_t idle_since_ns = 0;; clocks.wall_ns = clocks.now_ns + scan.wall_offset_ns) {
+        this_pass.moved = this_pass.senders_blocked = scan.behind = 0;
         bool busy = scan_pass();
-        if (core.notices.count || scan.python_ready || core.now_ns >= deadline_ns)
+        if (notices.count || scan.python_ready || clocks.now_ns >= deadline_ns)
             return scan.python_ready;
-        napping = (core.moved >= STREAM || (napping && !busy)) && scan_nap();
+        napping = (this_pass.moved >= STREAM || (napping && !busy)) && scan_nap();
         if (napping)
             continue;
         if (busy && idle_since_ns)
-            ipcrt_patience_learn(&scan.patience, core.now_ns - idle_since_ns);
-        idle_since_ns = busy ? 0 : idle_since_ns ? idle_since_ns : core.now_ns;
-        uint64_t patience_ns = core.now_ns < core.bridge_busy_until_ns
+            ipcrt_patience_learn(&scan.patience, clocks.now_ns - idle_since_ns);
+        idle_since_ns = busy ? 0 : idle_since_ns ? idle_since_ns : clocks.now_ns;
+        uint64_t patience_ns = clocks.now_ns < frames_busy_until_ns
                                    ? 0
-                                   : ipcrt_patience_ns(&scan.patience, core.now_ns);
-        if (!busy && core.now_ns - idle_since_ns >= patience_ns) {
+                                   : ipcrt_patience_ns(&scan.patience, clocks.now_ns);
+        if (!busy && clocks.now_ns - idle_since_ns >= patience_ns) {
             scan_sleep(deadline_ns);
             continue;
         }
         if (patience_ns)
             scan_give_way();
         else
-            core.now_ns = monotonic_ns();
-        if (core.now_ns - scan.polled_ns > (busy ? BUSY_POLL_NS : IDLE_POLL_NS))
+            clocks.now_ns = monotonic_ns();
+        if (clocks.now_ns - scan.polled_ns > (busy ? BUSY_POLL_NS : IDLE_POLL_NS))
             scan_poll(0);
     }
 }

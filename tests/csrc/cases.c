@@ -13,8 +13,8 @@ static struct {
 static void scene_open(void) {
     static const char *const types[] = {"a", "b", "c"};
     rig_start();
-    rig_queue("dead", &scene.dead_counters, true, UNLIMITED, UNLIMITED);
-    scene.queue = rig_queue("jobs", &scene.counters, true, UNLIMITED, UNLIMITED);
+    rig_queue("dead", &scene.dead_counters, IPCRT_DEAD_QUEUE, UNLIMITED, UNLIMITED);
+    scene.queue = rig_queue("jobs", &scene.counters, IPCRT_STANDING_QUEUE, UNLIMITED, UNLIMITED);
     scene.account.limit = UINT32_MAX;
     app_open(&scene.app, 1, &scene.account);
     for (unsigned i = 0; i < COUNT_OF(types); i++)
@@ -31,7 +31,7 @@ static struct disk scene_close(void) {
     app_free(&scene.app);
     if (scene.queue)
         ipcrt_queue_delete(scene.queue, IPCRT_DELETED);
-    ipcrt_queue_delete(core.dead, IPCRT_DELETED);
+    ipcrt_queue_delete(all_queues.dead, IPCRT_DELETED);
     operator_quiesce();
     CHECK(!scene.account.used && !disk.rows.count);
     rig_stop();
@@ -62,7 +62,7 @@ static uint64_t send_on(unsigned route, uint8_t flags, uint32_t size) {
     return serial;
 }
 
-static bool is_waiting(uint64_t serial) { return parcel_find(scene.app.client, serial); }
+static bool is_waiting(uint64_t serial) { return pending_find(scene.app.client, serial); }
 static struct entry *oldest(struct queue *queue) {
     return pool_first_ready(&queue->pool, ALL_PRIORITIES);
 }
@@ -96,14 +96,14 @@ static void credit_returns_when_a_waiter_for_bytes_gives_up(void) {
 static void a_transaction_that_lacks_bytes_elsewhere_leaves_credit_alone(void) {
     scene_open();
     struct ipcrt_queue_counters counters;
-    struct queue *tight = rig_queue("tight", &counters, true, UNLIMITED, 100);
+    struct queue *tight = rig_queue("tight", &counters, IPCRT_STANDING_QUEUE, UNLIMITED, 100);
     struct route *route = app_route(&scene.app, 3, "ann", "a", &tight, 1);
     send_on(3, 0, 90);
     send_on(0, IPCRT_STAGED, 10);
     send_on(3, IPCRT_STAGED, 90);
     uint64_t commit = app_note(&scene.app, IPCRT_COMMIT, 0, 0);
     send_on(1, 0, 10);
-    CHECK(is_waiting(commit) && tight->starved && !scene.queue->starved);
+    CHECK(is_waiting(commit) && tight->waiters.starved && !scene.queue->waiters.starved);
     ipcrt_route_close(route);
     ipcrt_queue_delete(tight, IPCRT_DELETED);
     scene_end();
@@ -115,7 +115,7 @@ static void free_places(unsigned count) {
     ipcrt_scan(0);
 }
 
-enum waker { NOTHING, TIME, ROOM, INSPECTION, LAST_CALL, HUNGER, WAKERS };
+enum waker { NOTHING, TIME, ROOM, INSPECTION, LAST_CALL, READER, WAKERS };
 
 static void a_deep_pool_keeps_a_waiter_only_while_nobody_can_tell(enum waker waker) {
     scene_open();
@@ -133,7 +133,7 @@ static void a_deep_pool_keeps_a_waiter_only_while_nobody_can_tell(enum waker wak
         free_places(depth / 4);
     if (waker == INSPECTION)
         ipcrt_drain(NULL);
-    if (waker == HUNGER) {
+    if (waker == READER) {
         struct ipcrt_selector unmatched = {.flags = IPCRT_BY_ID};
         ipcrt_session_note(&scene.app.session, IPCRT_SELECT, 0, 0, &unmatched, sizeof unmatched);
         STORE(feed->state->demand, 1);
@@ -162,13 +162,13 @@ static void a_retried_letter_is_at_risk_for_its_sender(void) {
     send_on(0, 0, 10);
     struct entry *entry = oldest(scene.queue);
     entry_expire(entry);
-    CHECK(!scene.app.client->at_risk);
+    CHECK(!scene.app.client->party.at_risk);
     struct origin *origin = rig_origin(scene.app.number, "ann", "redirected");
     CHECK(ipcrt_retry(entry->self, scene.queue, origin));
     ipcrt_origin_release(origin);
     ipcrt_route_close(app_route(&scene.app, 3, "ann", "redirected", &scene.queue, 1));
-    CHECK(scene.app.client->at_risk == 1);
-    CHECK(ipcrt_queue_purge(scene.queue) == 1 && !scene.app.client->at_risk);
+    CHECK(scene.app.client->party.at_risk == 1);
+    CHECK(ipcrt_queue_purge(scene.queue) == 1 && !scene.app.client->party.at_risk);
     scene_end();
 }
 
@@ -212,7 +212,8 @@ static void a_damaged_payload_is_set_aside_alone(void) {
     disk_load(notice.subject);
     CHECK(ipcrt_next_notice(&notice) && notice.kind == IPCRT_DAMAGED && notice.subject == damaged);
     ipcrt_origin_release(notice.origin);
-    CHECK(oldest(scene.queue)->serial == sound && oldest(core.dead)->outcome == IPCRT_CORRUPT);
+    CHECK(oldest(scene.queue)->serial == sound &&
+          oldest(all_queues.dead)->outcome == IPCRT_CORRUPT);
     scene_end();
 }
 
@@ -225,7 +226,7 @@ static void a_message_whose_queue_went_while_stopped_is_answered_for(void) {
     disk_restore();
     struct ipcrt_notice notice;
     CHECK(ipcrt_next_notice(&notice) && notice.kind == IPCRT_ANSWER);
-    CHECK(notice.code == IPCRT_DELETED && !(oldest(core.dead)->flags & CONFIRMS));
+    CHECK(notice.code == IPCRT_DELETED && !(oldest(all_queues.dead)->flags & CONFIRMS));
     ipcrt_origin_release(notice.origin);
     scene_end();
 }
@@ -236,13 +237,13 @@ static void a_failed_commit_leaves_no_timer_running(void) {
     ipcrt_scan(0);
     disk_commit(IPCRT_NOT_STORED);
     operator_quiesce();
-    CHECK(!scene.queue->linked && journal_next_ns() == NEVER);
+    CHECK(!scene.queue->contents.count && journal_next_ns() == NEVER);
     scene_end();
 }
 
 static void a_failed_commit_takes_only_provisional_answers_with_it(bool standing) {
     scene_open();
-    scene.queue->settings.standing = standing;
+    scene.queue->kind.durable = standing;
     struct origin *origin = rig_origin(0, "ipcrt", "");
     for (uint64_t serial = 0; serial < 4; serial++) {
         ipcrt_inject(scene.queue, origin, serial, "", 0, 0, 0,
@@ -296,7 +297,7 @@ static void a_backlog_leaves_memory_and_its_stragglers_are_compacted(void) {
     CHECK(disk_bytes() < before - COUNT * SMALL / 2);
     scene_restart();
     disk_restore();
-    CHECK(scene.queue->linked == COUNT * 2 + 1);
+    CHECK(scene.queue->contents.count == COUNT * 2 + 1);
     struct ipcrt_message message = {.priority = IPCRT_PRIORITIES - 1};
     struct ipcrt_selector all = {0};
     while (ipcrt_browse(scene.queue, &all, sizeof all, &message, &message, 1))
@@ -307,7 +308,7 @@ static void a_backlog_leaves_memory_and_its_stragglers_are_compacted(void) {
 static void inject_letters(unsigned count) {
     struct origin *origin = rig_origin(0, "ipcrt", "");
     while (count--)
-        ipcrt_inject(core.dead, origin, count, "", 0, 0, 0, IPCRT_VOLATILE, IPCRT_NO_ROUTE);
+        ipcrt_inject(all_queues.dead, origin, count, "", 0, 0, 0, IPCRT_VOLATILE, IPCRT_NO_ROUTE);
     ipcrt_origin_release(origin);
 }
 
@@ -315,16 +316,16 @@ static void only_letters_that_are_there_count_towards_their_bound(void) {
     enum { BOUND = 100000 };
     scene_open();
     inject_letters(1);
-    struct entry *first = oldest(core.dead);
+    struct entry *first = oldest(all_queues.dead);
     for (unsigned i = 0; i < 3 * BOUND; i++) {
         inject_letters(1);
         ipcrt_drain(NULL);
         entry_consume(entry_at(first->links[BY_POOL].prev));
     }
-    CHECK(core.dead->linked == 1 && !scene.dead_counters.dropped);
+    CHECK(all_queues.dead->contents.count == 1 && !scene.dead_counters.dropped);
     inject_letters(BOUND + 4);
     ipcrt_drain(NULL);
-    CHECK(core.dead->linked == BOUND && scene.dead_counters.dropped == 5);
+    CHECK(all_queues.dead->contents.count == BOUND && scene.dead_counters.dropped == 5);
     scene_end();
 }
 
@@ -334,10 +335,10 @@ static void reopen_route(unsigned slot, const char *fields) {
     size_t size = (size_t)(stpcpy(bytes + sizeof(uint64_t), fields) - bytes);
     for (char *bar; (bar = memchr(bytes, '|', size));)
         *bar = 0;
-    struct ipcrt_target leg = {scene.queue, ipcrt_origin_intern(bytes, size), {0}, false};
+    struct ipcrt_target target = {scene.queue, ipcrt_origin_intern(bytes, size), {0}, false};
     ipcrt_route_close(scene.routes[slot]);
-    scene.routes[slot] = ipcrt_route_open(scene.app.client, slot, &leg, 1, AUDIENCE);
-    ipcrt_origin_release(leg.origin);
+    scene.routes[slot] = ipcrt_route_open(scene.app.client, slot, &target, 1, AUDIENCE);
+    ipcrt_origin_release(target.origin);
 }
 
 static void reply_on(unsigned route, uint64_t serial) {
@@ -349,7 +350,7 @@ static void reply_on(unsigned route, uint64_t serial) {
     ipcrt_drain(NULL);
 }
 
-static void a_debt_lasts_until_its_request_is_answered_or_given_back(void) {
+static void a_request_stays_open_until_it_is_answered_or_given_back(void) {
     scene_open();
     struct client *taker = scene.app.client;
     reopen_route(0, "ann||jobs||||||ipcrt.reply.1|");
@@ -357,20 +358,20 @@ static void a_debt_lasts_until_its_request_is_answered_or_given_back(void) {
     uint64_t answered = send_on(0, IPCRT_CONFIRM_CONSUMED, 1);
     send_on(0, IPCRT_CONFIRM_CONSUMED, 1);
     struct entry *request = oldest(scene.queue);
-    entry_taken(request, taker);
-    CHECK(taker->debt_count == 1);
+    feed_hand_over(request, taker);
+    CHECK(taker->open_request_count == 1);
     entry_return(request, true, 0);
-    CHECK(taker->debt_count == 0);
+    CHECK(taker->open_request_count == 0);
     for (int i = 0; i < 2; i++) {
-        entry_taken(request = oldest(scene.queue), taker);
+        feed_hand_over(request = oldest(scene.queue), taker);
         entry_consume(request);
     }
     reply_on(2, answered); /* to an ordinary queue */
     reply_on(1, answered + 1);
-    CHECK(taker->debt_count == 2);
+    CHECK(taker->open_request_count == 2);
     reply_on(1, answered);
     reply_on(1, answered);
-    CHECK(taker->debt_count == 1);
+    CHECK(taker->open_request_count == 1);
     scene_end(); /* which ends the other, or it would leak */
 }
 
@@ -423,16 +424,16 @@ static void only_expired_letters_are_bounded_and_held_ones_do_not_count(void) {
     for (unsigned i = 0; i < COUNT_OF(serials); i++) {
         serials[i] = send_on(0, IPCRT_PERSISTENT, 1);
         operator_quiesce();
-        entry_bury(oldest(scene.queue), i == 1 ? IPCRT_DENIED : IPCRT_EXPIRED);
+        entry_dead_letter(oldest(scene.queue), i == 1 ? IPCRT_DENIED : IPCRT_EXPIRED);
         if (!i)
-            entry_taken(oldest(core.dead), scene.app.client);
+            feed_hand_over(oldest(all_queues.dead), scene.app.client);
     }
     ipcrt_drain(NULL);
-    CHECK(core.dead->linked == 4 && scene.dead_counters.dropped == 1);
-    CHECK(scene.dead_counters.kept == 1 && oldest(core.dead)->serial == serials[1]);
-    entry_return(entry_at(scene.app.client->held), false, 0);
+    CHECK(all_queues.dead->contents.count == 4 && scene.dead_counters.dropped == 1);
+    CHECK(scene.dead_counters.kept == 1 && oldest(all_queues.dead)->serial == serials[1]);
+    entry_return(entry_at(scene.app.client->party.held), false, 0);
     ipcrt_drain(NULL);
-    CHECK(core.dead->linked == 3 && oldest(core.dead)->serial == serials[1]);
+    CHECK(all_queues.dead->contents.count == 3 && oldest(all_queues.dead)->serial == serials[1]);
     scene_end();
 }
 
@@ -453,7 +454,7 @@ void run_cases(void) {
     a_failed_commit_takes_only_provisional_answers_with_it(false);
     a_backlog_leaves_memory_and_its_stragglers_are_compacted();
     only_letters_that_are_there_count_towards_their_bound();
-    a_debt_lasts_until_its_request_is_answered_or_given_back();
+    a_request_stays_open_until_it_is_answered_or_given_back();
     for (unsigned i = 0; i < 4; i++)
         a_victim_stays_on_offer_to_a_waiting_reader_for_a_moment(i & 1 ? IPCRT_PERSISTENT : 0,
                                                                  i & 2);

@@ -5,8 +5,8 @@
 
 static uint64_t reserved_in(const struct queue *queue, const struct group *group) {
     uint64_t places = 0;
-    EACH (struct leg, leg, &queue->credited, in_credited) {
-        places += leg->flow->groups[group->kind] == group ? leg->route->places : 0;
+    EACH (struct target, target, &queue->credit.targets, in_credited) {
+        places += target->flow->groups[group->kind] == group ? target->route->places : 0;
     }
     return places;
 }
@@ -22,14 +22,14 @@ static bool counts_as_stored(const struct entry *entry) {
 
 /* Returns whether the group is within its limits. */
 static bool check_group(const struct queue *queue, const struct group *group) {
-    uint64_t stored = 0, held = 0, pledged = 0, members = 0, chained = 0;
+    uint64_t stored = 0, held = 0, staged = 0, members = 0, chained = 0;
     EACH_ENTRY(entry, &queue->pool) {
         if (entry->flow->groups[group->kind] != group)
             continue;
         members++;
         held += counts_as_held(entry);
         stored += counts_as_stored(entry);
-        pledged += !!(entry->flags & PLEDGED);
+        staged += !!(entry->flags & ACK_STAGED);
     }
     EACH_ENTRY(entry, group) {
         struct entry *next = entry_or_null(entry->links[group->kind].next);
@@ -38,8 +38,8 @@ static bool check_group(const struct queue *queue, const struct group *group) {
               (next->order > entry->order && next->links[group->kind].prev == entry->self));
         chained++;
     }
-    CHECK(chained == (queue->grouped || group->kind == BY_POOL ? members : 0));
-    if (group->kind < queue->counted_kinds) {
+    CHECK(chained == (queue->groups.chained || group->kind == BY_POOL ? members : 0));
+    if (group->kind < queue->groups.counted_kinds) {
         CHECK(group->stored == stored && group->held == held);
         CHECK(group->reserved == reserved_in(queue, group));
     } else {
@@ -50,8 +50,8 @@ static bool check_group(const struct queue *queue, const struct group *group) {
     for (size_t i = 0; i < group->limits.count; i++) {
         const struct ipcrt_limit *limit = &queue->limits.at[group->limits.at[i]];
         if (limit->strategy < IPCRT_DROP_OLDEST)
-            within &= stored + held - pledged + group->reserved <= limit->max;
-        else if (!queue->settings.standing) /* else a nack can overfill it */
+            within &= stored + held - staged + group->reserved <= limit->max;
+        else if (!queue->kind.durable) /* else a nack can overfill it */
             within &= stored <= limit->max;
     }
     return within;
@@ -65,34 +65,36 @@ static bool check_bytes(const struct queue *queue) {
         if (!counts_as_held(entry) && !counts_as_stored(entry))
             continue;
         bytes += entry_size(entry);
-        counted += entry->flags & PLEDGED ? 0 : entry_size(entry);
-        count += !(entry->flags & PLEDGED);
+        counted += entry->flags & ACK_STAGED ? 0 : entry_size(entry);
+        count += !(entry->flags & ACK_STAGED);
     }
-    CHECK(queue->linked == linked && queue->bytes + queue->held_bytes == bytes);
+    CHECK(queue->contents.count == linked &&
+          queue->contents.bytes + queue->contents.held_bytes == bytes);
     CHECK(ipcrt_queue_stored(queue, 0) == queue->pool.stored);
     const struct ipcrt_limit *limit = &queue->limits.at[IPCRT_BYTES_LIMIT];
     return count <= 1 || counted <= limit->max ||
-           (limit->strategy >= IPCRT_DROP_OLDEST && queue->settings.standing);
+           (limit->strategy >= IPCRT_DROP_OLDEST && queue->kind.durable);
 }
 
 /* A synchronous message takes no place, but is counted once it is held. */
 static bool hands_over(const struct queue *queue) {
     for (size_t i = 0; i < queue->limits.count; i++)
         if (!queue->limits.at[i].max)
-            return queue->settings.standing;
+            return queue->kind.durable;
     return false;
 }
 
 static void check_kept_letters(void) {
     uint64_t kept = 0, bytes = 0;
-    EACH_ENTRY(entry, &core.dead->pool) {
+    EACH_ENTRY(entry, &all_queues.dead->pool) {
         if (entry->state != HELD && entry->flags & IPCRT_PERSISTENT &&
             entry->outcome != IPCRT_EXPIRED) {
             kept++;
             bytes += entry_size(entry);
         }
     }
-    CHECK(core.dead->counters->kept == kept && core.dead->counters->kept_bytes == bytes);
+    CHECK(all_queues.dead->counters->kept == kept &&
+          all_queues.dead->counters->kept_bytes == bytes);
 }
 
 void check_counts(void) {
@@ -101,16 +103,16 @@ void check_counts(void) {
         struct queue *queue = place->queue;
         bool within = check_bytes(queue);
         for (enum chain kind = 0; kind < GROUP_KINDS; kind++)
-            EACH (struct group, group, &queue->groups[kind], in_queue) {
+            EACH (struct group, group, &queue->groups.by_kind[kind], in_queue) {
                 within &= check_group(queue, group);
             }
         CHECK(within || place->overfull);
-        uint64_t pledged = 0;
-        EACH_ENTRY(entry, &queue->pool) { pledged += !!(entry->flags & PLEDGED); }
-        place->overfull &= !within || pledged || hands_over(queue);
+        uint64_t staged = 0;
+        EACH_ENTRY(entry, &queue->pool) { staged += !!(entry->flags & ACK_STAGED); }
+        place->overfull &= !within || staged || hands_over(queue);
     }
     for (struct player *player = world.players; player < world.players + PLAYERS; player++)
-        CHECK(!player->app.client || player->app.client->at_risk <= ipcrt_volatile_count());
+        CHECK(!player->app.client || player->app.client->party.at_risk <= ipcrt_volatile_count());
 }
 
 static void check_feed(struct feed *feed) {
@@ -135,16 +137,16 @@ static void check_feed(struct feed *feed) {
 }
 
 static void check_waiters(struct queue *queue) {
-    uint64_t waiting = 0, patient = 0;
-    EACH (struct item, item, &queue->waiters, in_waiters) {
+    uint64_t waiting = 0, blocked = 0;
+    EACH (struct item, item, &queue->waiters.line, in_waiters) {
         waiting++;
-        patient += item->patient;
-        CHECK(item->parcel->synchronous ||
-              (!item->parcel->refusal && (item->parcel->obstructed_at->saving ||
-                                          plan_make_room(item->parcel, NULL) == BLOCKED)));
+        blocked += item->blocked;
+        CHECK(item->pending->synchronous ||
+              (!item->pending->refusal && (item->pending->obstructed_at->waiters.reserving ||
+                                           room_make(item->pending, NULL) == BLOCKED)));
     }
-    CHECK(queue->patient == patient);
-    CHECK(queue->counters->waiting == waiting && (waiting || !queue->starved));
+    CHECK(queue->waiters.blocked == blocked);
+    CHECK(queue->counters->waiting == waiting && (waiting || !queue->waiters.starved));
 }
 
 /* With nothing left to do, nobody waits for what is there, and what is due is about to fire. */
@@ -153,9 +155,9 @@ void check_at_rest(void) {
         check_waiters(place->queue);
         CHECK(place->counters.depth == place->queue->pool.stored);
         EACH_ENTRY(entry, &place->queue->pool) {
-            bool due = (entry->state == DELAYED && entry->due_ns <= core.now_ns) ||
+            bool due = (entry->state == DELAYED && entry->due_ns <= clocks.now_ns) ||
                        (entry->state != HELD && entry_overdue(entry));
-            CHECK(!due || (entry->flags & TIMED && timers_next_ns() < core.now_ns + TICK_NS));
+            CHECK(!due || (entry->flags & TIMED && timers_next_ns() < clocks.now_ns + TICK_NS));
             CHECK(!(entry->flags & VICTIM) ||
                   (entry->state == OFFERED && list_linked(&place->queue->in_review)));
             CHECK(entry->outcome || entry->flags & (IPCRT_PERSISTENT | SYNCHRONOUS | AT_RISK));

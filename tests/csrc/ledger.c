@@ -17,22 +17,22 @@ void ledger_check_payload(uint32_t id, const void *payload) {
     CHECK(id == UNTRACKED || !memcmp(payload, expected, ipcrt_shape_size(shape)));
 }
 
-static int compare_serial(const void *serial, const void *ticket) {
-    uint64_t a = *(const uint64_t *)serial, b = ((const struct ticket *)ticket)->serial;
+static int compare_serial(const void *serial, const void *call) {
+    uint64_t a = *(const uint64_t *)serial, b = ((const struct call *)call)->serial;
     return (a > b) - (a < b);
 }
 
-static struct ticket *ticket_find(uint64_t number, uint64_t serial) {
+static struct call *call_find(uint64_t number, uint64_t serial) {
     struct connection *connection = &world.connections.at[number];
-    if (!connection->tickets.count)
+    if (!connection->calls.count)
         return NULL;
-    return bsearch(&serial, connection->tickets.at, connection->tickets.count,
-                   sizeof(struct ticket), compare_serial);
+    return bsearch(&serial, connection->calls.at, connection->calls.count, sizeof(struct call),
+                   compare_serial);
 }
 
 uint32_t ledger_id(uint64_t prefix, uint64_t serial) {
-    struct ticket *ticket = ticket_find(prefix, serial);
-    return ticket ? ticket->subject.id : UNTRACKED;
+    struct call *call = call_find(prefix, serial);
+    return call ? call->subject.id : UNTRACKED;
 }
 
 struct message *ledger_message(const struct entry *entry) {
@@ -44,69 +44,69 @@ struct connection *ledger_connection(const struct player *player) {
 }
 
 /* IPCRT_PENDING means that the app will never know. */
-static void ticket_end(struct player *player, struct ticket *ticket, unsigned status) {
-    struct message *message = &world.messages.at[ticket->subject.id];
-    ticket->open = false;
+static void call_end(struct player *player, struct call *call, unsigned status) {
+    struct message *message = &world.messages.at[call->subject.id];
+    call->open = false;
     message->unsure |= status == IPCRT_PENDING;
-    if (ticket->kind == IPCRT_SEND) {
+    if (call->kind == IPCRT_SEND) {
         message->sent |= status == IPCRT_DONE;
         message->reached_journal |= status == IPCRT_NOT_STORED || status == IPCRT_UNKNOWN;
-    } else if (ticket->kind == IPCRT_ACK && status == IPCRT_DONE) {
+    } else if (call->kind == IPCRT_ACK && status == IPCRT_DONE) {
         message->ended++;
-    } else if (ticket->kind == IPCRT_ACK) {
-        PUSH(player->held, ticket->subject);
-    } else if (ticket->kind == IPCRT_COMMIT || ticket->kind == IPCRT_UNSTAGE) {
-        struct ticket *staged = ledger_connection(player)->tickets.at + ticket->first_staged;
-        for (; staged < ticket; staged++)
+    } else if (call->kind == IPCRT_ACK) {
+        PUSH(player->held, call->subject);
+    } else if (call->kind == IPCRT_COMMIT || call->kind == IPCRT_UNSTAGE) {
+        struct call *staged = ledger_connection(player)->calls.at + call->first_staged;
+        for (; staged < call; staged++)
             if (staged->flags & IPCRT_STAGED)
-                ticket_end(player, staged, status);
+                call_end(player, staged, status);
     }
 }
 
-static void hear_status(struct player *player, struct ticket *ticket, unsigned status) {
+static void hear_status(struct player *player, struct call *call, unsigned status) {
     coverage.statuses[status]++;
-    if (ticket->assumed) { /* a recall cannot know that the sender saw its credit hold */
+    if (call->assumed) { /* a recall cannot know that the sender saw its credit hold */
         CHECK(status == IPCRT_DONE);
-        ticket->assumed = false;
+        call->assumed = false;
         return;
     }
-    CHECK(ticket->open);
+    CHECK(call->open);
     if (status == IPCRT_PLACED)
-        ticket->on_disk = true;
+        call->on_disk = true;
     else
-        ticket_end(player, ticket, status);
+        call_end(player, call, status);
 }
 
 void ledger_hear(struct player *player) {
     for (struct ipcrt_event event; ipcrt_session_next_event(&player->app.session, &event);) {
         if (player->rogue)
             continue;
-        struct ticket *ticket = ticket_find(player->app.number, event.serial);
-        CHECK(ticket);
+        struct call *call = call_find(player->app.number, event.serial);
+        CHECK(call);
         if (event.kind == IPCRT_STATUS) {
-            hear_status(player, ticket, event.code);
+            hear_status(player, call, event.code);
             continue;
         }
         coverage.outcomes[event.code]++;
-        CHECK(ticket->flags & CONFIRMS);
-        CHECK(++ticket->receipts <= world.messages.at[ticket->subject.id].copies);
+        CHECK(call->flags & CONFIRMS);
+        CHECK(++call->receipts <= world.messages.at[call->subject.id].copies);
     }
     struct connection *connection = ledger_connection(player);
-    struct ticket *last = connection->tickets.at + connection->tickets.count;
-    if (connection->tickets.count && last[-1].kind == IPCRT_UNSTAGE && last[-1].open)
-        ticket_end(player, last - 1, IPCRT_WITHDRAWN);
+    struct call *last = connection->calls.at + connection->calls.count;
+    if (connection->calls.count && last[-1].kind == IPCRT_UNSTAGE && last[-1].open)
+        call_end(player, last - 1, IPCRT_WITHDRAWN);
 }
 
 /* By the time that it is closed, an app has had every status that needs no commit. */
 void ledger_part(struct player *player, bool disk_idle) {
     ledger_hear(player);
     struct connection *connection = ledger_connection(player);
-    for (size_t i = 0; i < connection->tickets.count; i++) {
-        struct ticket *ticket = &connection->tickets.at[i];
-        if (!ticket->open)
+    for (size_t i = 0; i < connection->calls.count; i++) {
+        struct call *call = &connection->calls.at[i];
+        if (!call->open)
             continue;
-        CHECK(ticket->on_disk && !disk_idle);
-        ticket_end(player, ticket, IPCRT_PENDING);
+        CHECK(call->on_disk && !disk_idle);
+        call_end(player, call, IPCRT_PENDING);
     }
 }
 

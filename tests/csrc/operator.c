@@ -50,9 +50,9 @@ void operator_quiesce(void) {
     }
 }
 
-static struct ipcrt_limit any_limit(const struct place *place, unsigned most) {
-    return (struct ipcrt_limit){.max = one_in(3) ? UNLIMITED
-                                                 : 1 + below(world.roomy ? most * 30 : most),
+static struct ipcrt_limit any_limit(const struct place *place, unsigned max) {
+    return (struct ipcrt_limit){.max =
+                                    one_in(3) ? UNLIMITED : 1 + below(world.roomy ? max * 30 : max),
                                 .strategy = place->may_drop ? below(4) : one_in(4)};
 }
 
@@ -62,7 +62,6 @@ static void configure(struct place *place) {
         .ttl_ns = one_in(5) ? 150 * MILLISECONDS : 0,
         .retry_delay_ns = below(10) * MILLISECONDS,
         .max_deliveries = 1 + below(4),
-        .standing = place < world.places + FIRST_OWN,
         .keep_dropped = place->keep_dropped,
     };
     struct ipcrt_limit limits[5] = {any_limit(place, 30000), any_limit(place, 40)};
@@ -83,7 +82,10 @@ static void configure(struct place *place) {
 static void place_create(unsigned number) {
     struct place *place = &world.places[number];
     char name[] = {(char)('a' + number), 0};
-    place->queue = rig_queue(name, &place->counters, true, UNLIMITED, UNLIMITED);
+    enum ipcrt_queue_kind kind = number == DEAD       ? IPCRT_DEAD_QUEUE
+                                 : number < FIRST_OWN ? IPCRT_STANDING_QUEUE
+                                                      : IPCRT_OWN_QUEUE;
+    place->queue = rig_queue(name, &place->counters, kind, UNLIMITED, UNLIMITED);
     if (number != DEAD)
         configure(place);
 }
@@ -132,7 +134,7 @@ static bool browse(struct queue *queue, struct ipcrt_message *last) {
 
 static void retry(struct place *to) {
     struct ipcrt_message letter;
-    if (!browse(core.dead, &letter) ||
+    if (!browse(all_queues.dead, &letter) ||
         !ipcrt_describe_dead(NULL, letter.handle, letter.serial, &letter))
         return;
     struct message *message = ledger_message(entry_at(letter.handle));
@@ -203,7 +205,7 @@ static uint64_t persistent_digest(void) {
     for (unsigned number = 0; number < QUEUES; number++) {
         EACH_ENTRY(entry, &world.places[number].queue->pool) {
             uint64_t due_ns =
-                entry->state == DELAYED && entry->due_ns > core.now_ns ? entry->due_ns : 0;
+                entry->state == DELAYED && entry->due_ns > clocks.now_ns ? entry->due_ns : 0;
             uint64_t fields[] = {number,
                                  entry->serial,
                                  entry->order,
@@ -260,7 +262,7 @@ static void shut_down(void) {
 
 static void world_free(void) {
     for (size_t i = 0; i < world.connections.count; i++)
-        free(world.connections.at[i].tickets.at);
+        free(world.connections.at[i].calls.at);
     for (size_t i = 0; i < world.arenas.count; i++)
         munmap(world.arenas.at[i].bytes, ARENA_BYTES);
     free(world.connections.at);

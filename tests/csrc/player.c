@@ -5,11 +5,11 @@
 
 static const char *const senders[] = {"ann", "abe", "bob"}, *const types[] = {"", "tick", "tock"};
 
-static struct ticket *ticket_add(struct player *player, struct ticket ticket) {
-    static struct ticket ignored;
-    CHECK(ticket.serial != NEVER);
-    struct ticket *added = player->rogue ? &ignored : EXTEND(ledger_connection(player)->tickets, 1);
-    *added = ticket;
+static struct call *call_add(struct player *player, struct call call) {
+    static struct call ignored;
+    CHECK(call.serial != NEVER);
+    struct call *added = player->rogue ? &ignored : EXTEND(ledger_connection(player)->calls, 1);
+    *added = call;
     return added;
 }
 
@@ -67,7 +67,7 @@ static void route_open(struct player *player, struct sending *sending) {
                                queues, count);
 }
 
-static void arena_retire(struct player *player) {
+static void player_retire_arena(struct player *player) {
     if (player->arena)
         ipcrt_arena_retire(player->arena, !one_in(3));
     player->arena = NULL;
@@ -75,7 +75,7 @@ static void arena_retire(struct player *player) {
 
 static void arena_renew(struct player *player) {
     ipcrt_drain(player->app.client);
-    arena_retire(player);
+    player_retire_arena(player);
     int fd;
     uint8_t *bytes = rig_shared_memory(ARENA_BYTES, &fd);
     player->arena = ipcrt_arena_open(player->app.client, 0, fd, ARENA_BYTES,
@@ -139,41 +139,41 @@ static void send_one(struct player *player, struct sending *sending, bool staged
     send.record.flags = flags | (credited ? IPCRT_CREDITED : 0);
     send.record.argument = sending->outlet.slot | (uint32_t)sending->outlet.epoch << 16;
     uint64_t serial = app_send(&player->app, send, (uint64_t[]){id, player->rogue}, payload);
-    struct ticket *ticket = ticket_add(player, (struct ticket){.serial = serial,
-                                                               .subject.id = id,
-                                                               .kind = IPCRT_SEND,
-                                                               .flags = flags,
-                                                               .open = !staged});
+    struct call *call = call_add(player, (struct call){.serial = serial,
+                                                       .subject.id = id,
+                                                       .kind = IPCRT_SEND,
+                                                       .flags = flags,
+                                                       .open = !staged});
     be_preempted();
     publish(player);
     be_preempted();
-    ticket->on_disk = credited && flags & IPCRT_PERSISTENT;
-    if (!credited || ticket->on_disk || player->rogue)
+    call->on_disk = credited && flags & IPCRT_PERSISTENT;
+    if (!credited || call->on_disk || player->rogue)
         return;
     coverage.credited++;
-    ticket->assumed = world.messages.at[id].sent = ipcrt_outlet_held(session, &sending->outlet);
-    ticket->open = !ticket->assumed;
-    coverage.in_doubt += ticket->open;
+    call->assumed = world.messages.at[id].sent = ipcrt_outlet_held(session, &sending->outlet);
+    call->open = !call->assumed;
+    coverage.in_doubt += call->open;
 }
 
 static void cancel_one(struct player *player) {
     struct connection *connection = ledger_connection(player);
-    for (size_t i = connection->tickets.count; i--;)
-        if (connection->tickets.at[i].open && one_in(2)) {
+    for (size_t i = connection->calls.count; i--;)
+        if (connection->calls.at[i].open && one_in(2)) {
             ipcrt_session_note(&player->app.session, IPCRT_CANCEL, 0, 0,
-                               &connection->tickets.at[i].serial, sizeof(uint64_t));
+                               &connection->calls.at[i].serial, sizeof(uint64_t));
             return;
         }
 }
 
-static void settle_one(struct player *player, bool staged) {
+static void ack_or_nack_one(struct player *player, bool staged) {
     if (!player->held.count)
         return;
     struct held *slot = &player->held.at[below(player->held.count)], held = *slot;
     *slot = player->held.at[--player->held.count];
     if (staged) {
         uint64_t serial = app_note(&player->app, IPCRT_ACK, IPCRT_STAGED, held.handle);
-        ticket_add(player, (struct ticket){serial, held, .kind = IPCRT_ACK, .flags = IPCRT_STAGED});
+        call_add(player, (struct call){serial, held, .kind = IPCRT_ACK, .flags = IPCRT_STAGED});
     } else if (one_in(3)) {
         uint64_t delay_ns = below(3) * 20 * MILLISECONDS;
         ipcrt_session_note(&player->app.session, IPCRT_NACK, 0, held.handle, &delay_ns,
@@ -185,16 +185,16 @@ static void settle_one(struct player *player, bool staged) {
 }
 
 static void ask(struct player *player, uint8_t kind, uint8_t flags, uint32_t argument) {
-    ticket_add(player, (struct ticket){.serial = app_note(&player->app, kind, flags, argument),
-                                       .first_staged = player->first_staged,
-                                       .kind = kind,
-                                       .open = true,
-                                       .on_disk = kind == IPCRT_FLUSH});
+    call_add(player, (struct call){.serial = app_note(&player->app, kind, flags, argument),
+                                   .first_staged = player->first_staged,
+                                   .kind = kind,
+                                   .open = true,
+                                   .on_disk = kind == IPCRT_FLUSH});
 }
 
 static void end_transaction(struct player *player) {
     ask(player, one_in(5) ? IPCRT_UNSTAGE : IPCRT_COMMIT, 0, 0);
-    player->first_staged = ledger_connection(player)->tickets.count;
+    player->first_staged = ledger_connection(player)->calls.count;
     ledger_hear(player);
 }
 
@@ -304,16 +304,16 @@ static bool take_one(struct player *player, struct reading *reading) {
     else
         world.messages.at[id].ended++;
     if (offer.record.flags & IPCRT_LENT && !one_in(4)) {
-        coverage.loans++;
+        coverage.leases++;
         app_note(&player->app, IPCRT_RELEASE, one_in(8) ? IPCRT_PIN : 0, offer.loan);
     }
     return true;
 }
 
-static void receive(struct player *player, struct reading *reading, unsigned most) {
-    for (bool asked = false; most;) {
+static void receive(struct player *player, struct reading *reading, unsigned max) {
+    for (bool asked = false; max;) {
         if (take_one(player, reading)) {
-            most--;
+            max--;
             asked = false;
         } else if (asked) {
             return;
@@ -342,7 +342,7 @@ void player_act(struct player *player) {
     else if (choice < 26)
         send_one(player, sending, true);
     else if (choice < 29)
-        settle_one(player, true);
+        ack_or_nack_one(player, true);
     else if (choice < 33)
         end_transaction(player);
     else if (choice < 37)
@@ -357,7 +357,7 @@ void player_act(struct player *player) {
         receive(player, reading, burst * 2);
     else
         while (burst--)
-            settle_one(player, false);
+            ack_or_nack_one(player, false);
     publish(player);
     if (player->rogue && one_in(30))
         spoil_cursors(player);
@@ -383,7 +383,7 @@ void player_close(struct player *player, bool orderly) {
     ipcrt_drain(player->app.client);
     for (unsigned place = 0; place < QUEUES; place++)
         player_leave_place(player, place);
-    arena_retire(player);
+    player_retire_arena(player);
     if (orderly)
         operator_quiesce();
     ipcrt_client_close(player->app.client, orderly);

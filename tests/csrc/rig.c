@@ -19,17 +19,17 @@ void rig_start(void) {
 }
 
 void rig_stop(void) {
-    CHECK(!core.queues.count && !ipcrt_volatile_count());
+    CHECK(!all_queues.by_name.count && !ipcrt_volatile_count());
     ipcrt_stop();
     close(python_fd);
 }
 
-struct queue *rig_queue(const char *name, struct ipcrt_queue_counters *counters, bool standing,
-                        uint64_t size, uint64_t max_bytes) {
+struct queue *rig_queue(const char *name, struct ipcrt_queue_counters *counters,
+                        enum ipcrt_queue_kind kind, uint64_t size, uint64_t max_bytes) {
     static uint64_t queues_made;
     *counters = (struct ipcrt_queue_counters){0};
-    struct queue *queue = ipcrt_queue_create(++queues_made, name, counters);
-    struct ipcrt_queue_settings settings = {.max_deliveries = 10, .standing = standing};
+    struct queue *queue = ipcrt_queue_new(kind, ++queues_made, name, counters);
+    struct ipcrt_queue_settings settings = {.max_deliveries = 10};
     struct ipcrt_limit limits[] = {{.max = max_bytes}, {.max = size}};
     ipcrt_queue_configure(queue, &settings, limits, COUNT_OF(limits));
     return queue;
@@ -70,10 +70,10 @@ void app_free(struct app *app) {
 struct route *app_route(struct app *app, unsigned slot, const char *sender, const char *type,
                         struct queue **queues, size_t count) {
     struct origin *origin = rig_origin(app->number, sender, type);
-    struct ipcrt_target legs[count];
+    struct ipcrt_target targets[count];
     for (size_t i = 0; i < count; i++)
-        legs[i] = (struct ipcrt_target){queues[i], origin, {[8] = (char)i}, true};
-    struct route *route = ipcrt_route_open(app->client, slot, legs, count, AUDIENCE);
+        targets[i] = (struct ipcrt_target){queues[i], origin, {[8] = (char)i}, true};
+    struct route *route = ipcrt_route_open(app->client, slot, targets, count, AUDIENCE);
     ipcrt_origin_release(origin);
     return route;
 }

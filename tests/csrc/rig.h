@@ -3,7 +3,8 @@
 #define TESTS_RIG_H
 
 #include "client/session.h"
-#include "dispatcher/store.h"
+#include "dispatcher/app/app.h"
+#include "dispatcher/store/store.h"
 
 #define CHECK(condition) ((condition) ? (void)0 : check_failed(#condition, __FILE__, __LINE__))
 _Noreturn void check_failed(const char *condition, const char *file, int line);
@@ -23,8 +24,8 @@ struct app {
 
 void rig_start(void);
 void rig_stop(void);
-struct queue *rig_queue(const char *name, struct ipcrt_queue_counters *counters, bool standing,
-                        uint64_t size, uint64_t max_bytes);
+struct queue *rig_queue(const char *name, struct ipcrt_queue_counters *counters,
+                        enum ipcrt_queue_kind kind, uint64_t size, uint64_t max_bytes);
 struct origin *rig_origin(uint64_t prefix, const char *sender, const char *type);
 void *rig_shared_memory(size_t size, int *fd);
 

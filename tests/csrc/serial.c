@@ -14,7 +14,7 @@ static void check_coverage(void) {
         IPCRT_EVICTED,   IPCRT_DELETED, IPCRT_TOO_MANY_DELIVERIES};
     for (size_t i = 0; i < COUNT_OF(outcomes); i++)
         CHECK(coverage.outcomes[outcomes[i]]);
-    CHECK(coverage.in_doubt && coverage.lost_races && coverage.fetched && coverage.loans);
+    CHECK(coverage.in_doubt && coverage.lost_races && coverage.fetched && coverage.leases);
     CHECK(coverage.loads && coverage.retries && coverage.expelled);
 }
 

@@ -11,7 +11,7 @@ enum { SENDERS = 2, MAX_READERS = 2, MESSAGES = 12000, WORDS = 40 };
 void AnnotateIgnoreReadsBegin(const char *file, int line);
 void AnnotateIgnoreReadsEnd(const char *file, int line);
 
-struct party {
+struct worker {
     struct app app;
     struct ipcrt_lanes *own_mapping;
     struct route *route;
@@ -21,7 +21,7 @@ struct party {
 };
 
 static struct {
-    struct party parties[SENDERS + MAX_READERS];
+    struct worker workers[SENDERS + MAX_READERS];
     unsigned readers;
     bool standing;
     _Atomic uint32_t running, taken, times_taken[SENDERS * MESSAGES];
@@ -44,8 +44,8 @@ static unsigned await_status(struct ipcrt_session *session, uint64_t serial) {
     }
 }
 
-static unsigned send_once(struct party *party, struct ipcrt_outlet *outlet, uint32_t id) {
-    struct ipcrt_session *session = &party->app.session;
+static unsigned send_once(struct worker *worker, struct ipcrt_outlet *outlet, uint32_t id) {
+    struct ipcrt_session *session = &worker->app.session;
     uint32_t payload[WORDS];
     for (unsigned i = 0; i < WORDS; i++)
         payload[i] = id;
@@ -55,22 +55,22 @@ static unsigned send_once(struct party *party, struct ipcrt_outlet *outlet, uint
         .record = {.flags = (credited ? IPCRT_CREDITED : 0) | (persistent ? IPCRT_PERSISTENT : 0),
                    .argument = (uint32_t)outlet->epoch << 16},
         .shape.body = sizeof payload};
-    uint64_t serial = app_send(&party->app, send, NULL, payload);
+    uint64_t serial = app_send(&worker->app, send, NULL, payload);
     CHECK(serial != NEVER);
     if (credited)
         ipcrt_outlet_spend(outlet, sizeof payload);
     ipcrt_session_publish(session);
     bool held = credited && ipcrt_outlet_held(session, outlet);
-    (*(held ? &party->credited : &party->asked))++;
+    (*(held ? &worker->credited : &worker->asked))++;
     return held && !persistent ? IPCRT_DONE : await_status(session, serial);
 }
 
 static void *sender(void *argument) {
-    struct party *party = argument;
+    struct worker *worker = argument;
     struct ipcrt_outlet outlet = {0};
-    uint32_t first = (uint32_t)(party - run.parties) * MESSAGES;
+    uint32_t first = (uint32_t)(worker - run.workers) * MESSAGES;
     for (uint32_t id = first; id < first + MESSAGES;) {
-        unsigned status = send_once(party, &outlet, id);
+        unsigned status = send_once(worker, &outlet, id);
         CHECK(status == IPCRT_DONE || status == IPCRT_AGAIN);
         id += status == IPCRT_DONE;
     }
@@ -123,18 +123,18 @@ static void take(struct app *app, struct ipcrt_inlet *inlet, struct delivery *de
 }
 
 static void *reader(void *argument) {
-    struct app *app = &((struct party *)argument)->app;
+    struct app *app = &((struct worker *)argument)->app;
     struct ipcrt_inlet inlet;
     ipcrt_inlet_init(&inlet, &app->session, 0);
-    uint32_t least[SENDERS] = {0};
+    uint32_t min_id[SENDERS] = {0};
     while (atomic_fetch_add_explicit(&run.taken, 1, memory_order_relaxed) < SENDERS * MESSAGES) {
         struct delivery delivery;
         take(app, &inlet, &delivery);
         uint32_t id = delivery.payload[0];
         CHECK(id < SENDERS * MESSAGES && delivery.payload[WORDS - 1] == id);
         CHECK(!atomic_fetch_add_explicit(&run.times_taken[id], 1, memory_order_relaxed));
-        CHECK(run.readers > 1 || id >= least[id / MESSAGES]);
-        least[id / MESSAGES] = id + 1;
+        CHECK(run.readers > 1 || id >= min_id[id / MESSAGES]);
+        min_id[id / MESSAGES] = id + 1;
         if (run.standing) {
             CHECK(app_note(app, IPCRT_ACK, 0, delivery.record.argument) != NEVER);
             ipcrt_session_publish(&app->session);
@@ -148,35 +148,35 @@ static void *store(void *unused) {
     while (ipcrt_batch_await()) {
         for (struct ipcrt_write write; ipcrt_batch_next(&write);)
             CHECK(write.kind != IPCRT_PUT_MANIFEST ||
-                  row_is_sound(write.data, write.size, write.row));
+                  ipcrt_row_is_sound(write.row, write.data, write.size));
         ipcrt_batch_finish(IPCRT_DONE);
     }
     return unused;
 }
 
 static void party_start(unsigned index, struct queue *queue, struct ipcrt_account *account) {
-    struct party *party = &run.parties[index];
-    struct app *app = &party->app;
+    struct worker *worker = &run.workers[index];
+    struct app *app = &worker->app;
     app_open(app, index, account);
-    party->own_mapping = app->session.lanes;
+    worker->own_mapping = app->session.lanes;
     ipcrt_session_init(&app->session, app->client->lanes, app->session.alive, app->session.bell);
     if (index < SENDERS)
-        party->route = app_route(app, 0, "ann", "", &queue, 1);
+        worker->route = app_route(app, 0, "ann", "", &queue, 1);
     else
-        party->feed = ipcrt_feed_open(app->client, 0, queue);
-    CHECK(!pthread_create(&party->thread, NULL, index < SENDERS ? sender : reader, party));
+        worker->feed = ipcrt_feed_open(app->client, 0, queue);
+    CHECK(!pthread_create(&worker->thread, NULL, index < SENDERS ? sender : reader, worker));
 }
 
-static void party_end(struct party *party) {
-    pthread_join(party->thread, NULL);
-    ipcrt_drain(party->app.client);
-    if (party->route)
-        ipcrt_route_close(party->route);
+static void party_end(struct worker *worker) {
+    pthread_join(worker->thread, NULL);
+    ipcrt_drain(worker->app.client);
+    if (worker->route)
+        ipcrt_route_close(worker->route);
     else
-        ipcrt_feed_close(party->feed);
-    ipcrt_client_close(party->app.client, true);
-    party->app.session.lanes = party->own_mapping;
-    app_free(&party->app);
+        ipcrt_feed_close(worker->feed);
+    ipcrt_client_close(worker->app.client, true);
+    worker->app.session.lanes = worker->own_mapping;
+    app_free(&worker->app);
 }
 
 static void scan_briefly(void) {
@@ -194,8 +194,9 @@ static void stream(unsigned readers, uint64_t size, bool standing) {
     struct ipcrt_account account = {.limit = UINT32_MAX};
     struct ipcrt_queue_counters dead_counters, counters;
     rig_start();
-    rig_queue("dead", &dead_counters, true, UNLIMITED, UNLIMITED);
-    struct queue *queue = rig_queue("jobs", &counters, standing, size, UNLIMITED);
+    rig_queue("dead", &dead_counters, IPCRT_DEAD_QUEUE, UNLIMITED, UNLIMITED);
+    struct queue *queue = rig_queue(
+        "jobs", &counters, standing ? IPCRT_STANDING_QUEUE : IPCRT_OWN_QUEUE, size, UNLIMITED);
     pthread_t store_thread;
     CHECK(!pthread_create(&store_thread, NULL, store, NULL));
     for (unsigned i = 0; i < SENDERS + readers; i++)
@@ -203,15 +204,15 @@ static void stream(unsigned readers, uint64_t size, bool standing) {
     while (run.running)
         scan_briefly();
     for (unsigned i = 0; i < SENDERS + readers; i++)
-        party_end(&run.parties[i]);
+        party_end(&run.workers[i]);
     while (!ipcrt_journal_idle())
         scan_briefly();
     ipcrt_journal_stop();
     pthread_join(store_thread, NULL);
-    CHECK(counters.taken == SENDERS * MESSAGES && !queue->linked && !account.used);
-    CHECK(!size || run.parties[0].credited);
+    CHECK(counters.taken == SENDERS * MESSAGES && !queue->contents.count && !account.used);
+    CHECK(!size || run.workers[0].credited);
     ipcrt_queue_delete(queue, IPCRT_DELETED);
-    ipcrt_queue_delete(core.dead, IPCRT_DELETED);
+    ipcrt_queue_delete(all_queues.dead, IPCRT_DELETED);
     rig_stop();
     printf("threads: %s: passed\n", rig_context);
 }

@@ -81,9 +81,9 @@ static size_t piece_make(char *piece) {
         uint8_t payload[PAYLOAD];
         memset(payload, 'a' + slot, sizeof payload);
         struct part part = {.data = payload, .size = sizeof payload, .slot = slot};
-        frame_write((uint8_t *)piece + slot * frame_size(PAYLOAD), &part, PACK);
+        piece_write_frame((uint8_t *)piece + slot * piece_frame_size(PAYLOAD), &part, PACK);
     }
-    return FRAMES * frame_size(PAYLOAD);
+    return FRAMES * piece_frame_size(PAYLOAD);
 }
 
 /* A bit for each slot that reads as sound. */
@@ -112,7 +112,7 @@ static void a_flipped_bit_costs_one_frame(void) {
     for (size_t bit = 0; bit < size * 8; bit++) {
         piece_make(piece);
         piece[bit / 8] ^= (char)(1 << bit % 8);
-        unsigned others = 15 & ~(1u << bit / 8 / frame_size(PAYLOAD));
+        unsigned others = 15 & ~(1u << bit / 8 / piece_frame_size(PAYLOAD));
         CHECK(sound_slots(piece, size, PACK) == others);
         size_t compacted = ipcrt_piece_compact(piece, size, PACK, keep);
         CHECK((sound_slots(piece, compacted, PACK) & 13) == (others & 13));

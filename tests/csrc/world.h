@@ -30,7 +30,7 @@ struct held {
 };
 
 /* A record that a player wrote and must hear about, or that is part of a transaction. */
-struct ticket {
+struct call {
     uint64_t serial;
     struct held subject;
     size_t first_staged; /* of a commit */
@@ -39,7 +39,7 @@ struct ticket {
 };
 
 struct connection {
-    ARRAY(struct ticket) tickets;
+    ARRAY(struct call) calls;
 };
 
 struct player {
@@ -85,7 +85,7 @@ extern struct world world;
 /* What happened in all runs together, to show that the driver reaches it. */
 struct coverage {
     uint64_t statuses[IPCRT_EMPTY + 1], outcomes[IPCRT_REPEATED + 1];
-    uint64_t credited, in_doubt, taken, lost_races, fetched, loans, loads, retries, expelled;
+    uint64_t credited, in_doubt, taken, lost_races, fetched, leases, loads, retries, expelled;
 };
 extern struct coverage coverage;
 

@@ -1,5 +1,5 @@
 /* Batches of records from a link, into each kind of queue. */
-#include "dispatcher/wire.h"
+#include "dispatcher/link/wire.h"
 #include "scene.h"
 
 #define ORIGINS 3
@@ -27,7 +27,7 @@ static size_t read_batch(struct input *input, char *records, size_t room, uint64
 
 static void admit(struct input *input, uint64_t ticket, struct origin **origins) {
     char records[4096] = {0}, *bytes;
-    struct ipcrt_intake intake = {.ticket = ticket, .received_ns = core.now_ns};
+    struct ipcrt_intake intake = {.ticket = ticket, .received_ns = clocks.now_ns};
     intake.size = read_batch(input, records, sizeof records, &intake.last);
     unsigned options = (unsigned)input_number(input, 1);
     if (options & 1 && intake.size > WIRE_RECORD_BYTES) {
@@ -39,7 +39,7 @@ static void admit(struct input *input, uint64_t ticket, struct origin **origins)
     char *exact = memcpy(must(malloc(intake.size)), records, intake.size);
     intake.records = exact;
     intake.queue = queues[OWN + INPUT_CHOICE(input, SYNCHRONOUS_OWN)];
-    intake.persistent = options & 2 && intake.queue->settings.standing;
+    intake.persistent = options & 2 && intake.queue->kind.durable;
     intake.saving = options & 4;
     intake.outcomes[0] = options & 8 ? IPCRT_DENIED : 0;
     intake.priority = INPUT_CHOICE(input, IPCRT_PRIORITIES);

@@ -20,13 +20,13 @@ static void open_route(struct app *app, unsigned slot) {
     struct origin *origin = scene_origin(app->number, app->number % 2 ? "t" : "u",
                                          answers ? "ipcrt.reply.0000000000000001@s" : "q@s",
                                          asks ? "ipcrt.reply.0000000000000001@s" : "");
-    struct ipcrt_target legs[COUNT_OF(topic)];
+    struct ipcrt_target targets[COUNT_OF(topic)];
     size_t count = slot == TOPIC ? COUNT_OF(topic) : 1;
     for (size_t i = 0; i < count; i++) {
         enum place place = slot == TOPIC ? topic[i] : slot < PLACES ? slot : others[slot - PLACES];
-        legs[i] = (struct ipcrt_target){queues[place], origin, {(char)i}, place == TIGHT};
+        targets[i] = (struct ipcrt_target){queues[place], origin, {(char)i}, place == TIGHT};
     }
-    ipcrt_route_open(app->client, slot, legs, count, AUDIENCE);
+    ipcrt_route_open(app->client, slot, targets, count, AUDIENCE);
     ipcrt_origin_release(origin);
 }
 
@@ -76,7 +76,7 @@ static void act(struct app *app, struct input *input) {
         break;
     case 2:
         scene_turn(IPCRT_DONE);
-        write_record(app, input, IPCRT_ACK + slot % 5, app->client->held);
+        write_record(app, input, IPCRT_ACK + slot % 5, app->client->party.held);
         break;
     case 3:
         input_copy(input, ipcrt_session_append(&app->session, 16, 0, &(uint64_t){0}), 16);

@@ -34,20 +34,22 @@ struct origin *scene_origin(uint64_t prefix, const char *type, const char *to,
 void scene_open(void) {
     static const struct {
         const char *name;
+        enum ipcrt_queue_kind kind;
         struct ipcrt_queue_settings settings;
         struct ipcrt_limit size, of_type;
     } plans[PLACES] = {
-        [DEAD] = {"dead", {.standing = true}, {.max = UNLIMITED}},
-        [OWN] = {"own", {.ordered = true}, {.max = 100}},
-        [STANDING] = {"q", {.standing = true, .retry_delay_ns = MILLISECONDS}, {.max = 100}},
-        [TIGHT] = {"tight", {.standing = true}, {.max = 2}, {1, IPCRT_REJECT, .type = "u"}},
+        [DEAD] = {"dead", IPCRT_DEAD_QUEUE, {0}, {.max = UNLIMITED}},
+        [OWN] = {"own", IPCRT_TEMPORARY_QUEUE, {0}, {.max = 100}},
+        [STANDING] = {"q", IPCRT_STANDING_QUEUE, {.retry_delay_ns = MILLISECONDS}, {.max = 100}},
+        [TIGHT] = {"tight", IPCRT_STANDING_QUEUE, {0}, {.max = 2}, {1, IPCRT_REJECT, .type = "u"}},
         [DROPPING] = {"dropping",
-                      {.standing = true, .keep_dropped = true, .ttl_ns = SECONDS},
+                      IPCRT_STANDING_QUEUE,
+                      {.keep_dropped = true, .ttl_ns = SECONDS},
                       {.max = 3, .strategy = IPCRT_DROP_OLDEST},
                       {1, IPCRT_DROP_NEWEST, .type = "u", .victim_type = "t"}},
-        [SYNCHRONOUS_OWN] = {"synchronous", {0}, {.max = 0}},
-        [REPLICATED] = {"replicated", {.standing = true, .replicated = true}, {.max = 4}},
-        [OUTGOING] = {"outgoing", {.standing = true, .outgoing = true}, {.max = 4}},
+        [SYNCHRONOUS_OWN] = {"synchronous", IPCRT_OWN_QUEUE, {0}, {.max = 0}},
+        [REPLICATED] = {"replicated", IPCRT_REPLICATED_QUEUE, {0}, {.max = 4}},
+        [OUTGOING] = {"outgoing", IPCRT_OUTGOING_QUEUE, {0}, {.max = 4}},
     };
     fake_now_ns = 0;
     rig_start();
@@ -56,7 +58,7 @@ void scene_open(void) {
         struct ipcrt_limit limits[] = {
             {.max = place == DEAD ? UNLIMITED : 4096}, plans[place].size, plans[place].of_type};
         settings.max_deliveries = 2;
-        queues[place] = rig_queue(plans[place].name, &counters[place], settings.standing, 1, 1);
+        queues[place] = rig_queue(plans[place].name, &counters[place], plans[place].kind, 1, 1);
         ipcrt_queue_configure(queues[place], &settings, limits, limits[2].max ? 3 : 2);
     }
 }

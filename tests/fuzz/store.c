@@ -6,9 +6,9 @@
 static void read_piece(char *piece, size_t size) {
     char payload[64], keep[IPCRT_PACK_SLOTS] = {[1] = true};
     size_t filled = 0;
-    if (size >= frame_size(8))
-        frame_write((uint8_t *)piece, &(struct part){.data = (uint8_t *)"a payload", .size = 8},
-                    PACK);
+    if (size >= piece_frame_size(8))
+        piece_write_frame((uint8_t *)piece,
+                          &(struct part){.data = (uint8_t *)"a payload", .size = 8}, PACK);
     for (unsigned slot = 0; slot < 2; slot++)
         ipcrt_piece_read(piece, size, PACK, slot, payload, sizeof payload, &filled);
     CHECK(filled <= sizeof payload && ipcrt_piece_compact(piece, size, PACK, keep) <= size);

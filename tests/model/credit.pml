@@ -1,4 +1,4 @@
-/* Credit and its recall (csrc/dispatcher/credit.c).
+/* Credit and its recall (csrc/dispatcher/app/credit.c).
  *
  * The app sends on one route. A rival sender, which never holds credit, and the consumer are steps
  * of the dispatcher. Waiting is exact here; wake.pml shows that sleeping loses nothing. */
@@ -170,7 +170,7 @@ inline recall() {
 
 proctype dispatcher() {
     byte head, grants;
-    bool settled; /* no more of the steps that nobody can rely on */
+    bool quiet; /* no more of the steps that nobody can rely on */
     {
         do
         :: !lane_closed && load(DISPATCHER, HEAD) > tail -> read_record(epoch)
@@ -180,20 +180,20 @@ proctype dispatcher() {
             d_step { message_of[asking] = 0; asking = NONE }
         :: rival_waits && room -> admit_rival()
         /* A recall comes when someone needs the places, and at any time for a reload. */
-        :: granted && !no_recall && (anyone_waits && !room || !settled) -> recall()
+        :: granted && !no_recall && (anyone_waits && !room || !quiet) -> recall()
         :: hung_up(APP) && !lane_closed ->
             omit_if(no_drain_after_death, drain(epoch));
             d_step { lane_closed = true; asking = NONE; granted = 0; reserved = 0 }
-        :: !settled && !lane_closed && !anyone_waits && room && grants < GRANTS ->
+        :: !quiet && !lane_closed && !anyone_waits && room && grants < GRANTS ->
             d_step { grants++; granted++; reserved++ }
             store(DISPATCHER, PLACES, granted)
-        :: d_step { !settled && !rival_waits -> rival_waits = true }
-        :: d_step { !settled && depth -> depth-- }
-        :: d_step { !settled -> settled = true; grants = 0 }
+        :: d_step { !quiet && !rival_waits -> rival_waits = true }
+        :: d_step { !quiet && depth -> depth-- }
+        :: d_step { !quiet -> quiet = true; grants = 0 }
         od
     } unless {
         d_step {
-            halted[DISPATCHER] -> head = 0; grants = 0; settled = false;
+            halted[DISPATCHER] -> head = 0; grants = 0; quiet = false;
             epoch = 0; granted = 0; reserved = 0; depth = 0; tail = 0; admitted = 0;
             last_credited = NONE; asking = NONE; rival_waits = false
         }

@@ -1,4 +1,4 @@
-/* Offers and their recall (csrc/dispatcher/feed.c).
+/* Offers and their recall (csrc/dispatcher/app/feed.c).
  *
  * The dispatcher offers the front of a queue to the app, and may recall the offers to make them
  * again or to serve a rival consumer. A record is two words, so that a torn copy shows. */

@@ -241,6 +241,29 @@ static void a_failed_commit_leaves_no_timer_running(void) {
     scene_end();
 }
 
+static void a_send_is_refused_while_no_pack_can_be_named(void) {
+    scene_open();
+    size_t all_but_one = ((size_t)1 << PACK_BITS) - 1;
+    memset(EXTEND(pack_places, all_but_one), 0, all_but_one * sizeof *pack_places.at);
+    uint64_t stored = send_on(0, IPCRT_PERSISTENT, 10);
+    operator_quiesce();
+    CHECK(oldest(scene.queue)->pack == all_but_one && !packs_left());
+
+    uint64_t refused = send_on(0, IPCRT_PERSISTENT, 10);
+    operator_quiesce();
+    CHECK(scene.queue->contents.count == 1 && oldest(scene.queue)->serial == stored);
+    struct ipcrt_event last = scene.app.client->lanes->events[scene.app.client->event_head - 1];
+    CHECK(last.serial == refused && last.code == IPCRT_NOT_STORED);
+
+    entry_consume(oldest(scene.queue));
+    operator_quiesce();
+    ipcrt_journal_accept(true);
+    send_on(0, IPCRT_PERSISTENT, 10);
+    operator_quiesce();
+    CHECK(oldest(scene.queue)->pack == all_but_one);
+    scene_end();
+}
+
 static void a_failed_commit_takes_only_provisional_answers_with_it(bool standing) {
     scene_open();
     scene.queue->kind.durable = standing;
@@ -450,6 +473,7 @@ void run_cases(void) {
     a_damaged_payload_is_set_aside_alone();
     a_message_whose_queue_went_while_stopped_is_answered_for();
     a_failed_commit_leaves_no_timer_running();
+    a_send_is_refused_while_no_pack_can_be_named();
     a_failed_commit_takes_only_provisional_answers_with_it(true);
     a_failed_commit_takes_only_provisional_answers_with_it(false);
     a_backlog_leaves_memory_and_its_stragglers_are_compacted();

@@ -50,6 +50,8 @@ enum entry_flag {
     DISPOSABLE = 32768,
 };
 
+#define PACK_BITS 23
+
 struct entry {
     struct flow *flow;
     struct body *body; /* NULL while it is only on disk */
@@ -67,8 +69,8 @@ struct entry {
     uint8_t state, priority;
     union {
         struct {
-            uint32_t pack : 23;    /* its pack's place in pack_places, or 0 */
-            uint32_t returned : 1; /* a consumer may have seen it, even if that did not count */
+            uint32_t pack : PACK_BITS; /* its pack's place in pack_places, or 0 */
+            uint32_t returned : 1;     /* a consumer may have seen it, even if that did not count */
             uint32_t pack_slot : 8;
             uint16_t deliveries, timer_slot : 12, outcome : 4;
         };

@@ -143,16 +143,21 @@ static void batch_resolve(struct batch *batch, unsigned status, bool flushes_wai
     }
 }
 
+/* Fails the sends that have gathered, and refuses new ones. */
+static void journal_refuse(void) {
+    journal.refusing = true;
+    NOTIFY(.kind = IPCRT_STORE_FAILED);
+    batch_resolve(&journal.gathering, IPCRT_NOT_STORED, true);
+}
+
 static void batch_finish(unsigned status) {
     struct batch *batch = &journal.writing;
     bool committed = status == IPCRT_DONE;
     if (committed) {
         journal.committed = journal.cut;
     } else {
-        journal.refusing = true;
         journal.due_ns = clocks.now_ns + RETRY_NS;
-        NOTIFY(.kind = IPCRT_STORE_FAILED);
-        batch_resolve(&journal.gathering, IPCRT_NOT_STORED, true);
+        journal_refuse();
     }
     batch_resolve(batch, status, !committed && batch->parts.count);
     for (size_t i = 0; i < batch->parts.count; i++)
@@ -188,6 +193,11 @@ bool journal_run(void) {
         journal.due_ns = clocks.now_ns + ACK_DELAY_NS;
     if (!someone_waits() && clocks.now_ns < journal.due_ns)
         return false;
+    if (UNLIKELY(journal.gathering.puts.count > packs_left())) { /* each could need a pack */
+        journal_refuse();
+        keys_finish(false);
+        return true;
+    }
     struct batch emptied = journal.writing, *batch = &journal.writing;
     *batch = journal.gathering;
     journal.gathering = emptied;

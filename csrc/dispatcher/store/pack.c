@@ -30,7 +30,13 @@ struct pack *pack_find(uint64_t id) {
     return node ? container_of(node, struct pack, node) : NULL;
 }
 
+/* An entry names its pack's place in PACK_BITS, and place 0 means none. */
+size_t packs_left(void) {
+    return ((size_t)1 << PACK_BITS) - MAX(pack_places.count, 1) + packs.free_places.count;
+}
+
 struct pack *pack_new(uint64_t id) {
+    assert(packs_left());
     struct pack *pack = NEW(struct pack);
     pack->id = packs.last_id = id;
     pack->place = packs.free_places.count ? packs.free_places.at[--packs.free_places.count]

@@ -111,7 +111,7 @@ bool ipcrt_restore_manifest(uint64_t row, const char *data, size_t size) {
     size_t records_end = sizeof header + header.records * sizeof(struct manifest_record);
     unsigned piece = row & ((1u << IPCRT_PIECE_BITS) - 1);
     struct pack *pack = pack_find(row >> IPCRT_PIECE_BITS);
-    if (records_end > size || header.flows > IPCRT_PACK_SLOTS ||
+    if (records_end > size || header.flows > IPCRT_PACK_SLOTS || (!pack && !packs_left()) ||
         (header.continues ? !pack || pack->pieces != piece : pack != NULL))
         return false;
     pack = pack ? pack : pack_new(row >> IPCRT_PIECE_BITS);

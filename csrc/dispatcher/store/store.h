@@ -99,6 +99,7 @@ extern NAMED_ARRAY(pack_places, struct pack *) pack_places;
 void packs_init(void);
 void packs_deinit(void);
 struct pack *pack_find(uint64_t id);
+size_t packs_left(void); /* how many more pack_new may make */
 struct pack *pack_new(uint64_t id);
 void pack_add(struct pack *pack, struct entry *entry, unsigned slot);
 void pack_set_stored(struct pack *pack, uint64_t bytes);

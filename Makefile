@@ -38,6 +38,7 @@ lint: build
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) $(C_TESTS)
+	$(BIN)/python tests/project/c_layers.py
 
 format: build
 	$(BIN)/ruff check --fix-only

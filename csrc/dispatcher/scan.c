@@ -27,7 +27,7 @@ static struct {
     bool behind; /* in this pass, a lane had more than its turn allowed */
     uint64_t polled_ns, wall_offset_ns;
 
-    struct ipcrt_patience patience;
+    struct ipcrt_spin_wait spin;
 } scan;
 
 /* Makes `alive` a robust futex that this thread holds, so that apps learn of its death with one
@@ -226,7 +226,7 @@ static void scan_give_way(void) {
         clocks.now_ns + MIN(this_pass.moved / 4 * 4 * GATHER_EACH_NS, MAX_GATHER_NS);
     clocks.now_ns = this_pass.moved > 256 ? monotonic_ns() : clocks.now_ns;
     do
-        clocks.now_ns = ipcrt_patience_yield(&scan.patience, clocks.now_ns);
+        clocks.now_ns = ipcrt_spin_wait_yield(&scan.spin, clocks.now_ns);
     while (clocks.now_ns < until_ns && !scan.behind);
 }
 
@@ -271,16 +271,16 @@ bool ipcrt_scan(uint64_t deadline_ns) {
         if (napping)
             continue;
         if (busy && idle_since_ns)
-            ipcrt_patience_learn(&scan.patience, clocks.now_ns - idle_since_ns);
+            ipcrt_spin_wait_learn(&scan.spin, clocks.now_ns - idle_since_ns);
         idle_since_ns = busy ? 0 : idle_since_ns ? idle_since_ns : clocks.now_ns;
-        uint64_t patience_ns = clocks.now_ns < frames_busy_until_ns
-                                   ? 0
-                                   : ipcrt_patience_ns(&scan.patience, clocks.now_ns);
-        if (!busy && clocks.now_ns - idle_since_ns >= patience_ns) {
+        uint64_t spin_ns = clocks.now_ns < frames_busy_until_ns
+                               ? 0
+                               : ipcrt_spin_wait_ns(&scan.spin, clocks.now_ns);
+        if (!busy && clocks.now_ns - idle_since_ns >= spin_ns) {
             scan_sleep(deadline_ns);
             continue;
         }
-        if (patience_ns)
+        if (spin_ns)
             scan_give_way();
         else
             clocks.now_ns = monotonic_ns();

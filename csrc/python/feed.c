@@ -113,7 +113,7 @@ static inline Message *offer_read(Connection *connection, Feed *feed, const uint
     *absent = !mapping;
     if (!mapping || offset + ipcrt_shape_size(offer->shape) > mapping->size)
         return NULL;
-    bool leased = offer->record.flags & (IPCRT_LENT | IPCRT_ELSEWHERE);
+    bool leased = offer->record.flags & (IPCRT_LEASED | IPCRT_ELSEWHERE);
     return message_new(connection, offer, origin, mapping->bytes + offset, leased ? mapping : NULL);
 }
 
@@ -166,11 +166,11 @@ COLD static void connection_forget_mapping(Connection *connection, Mapping *mapp
 static inline void message_own(Connection *connection, Message *message, App *owner) {
     if (message->flags & IPCRT_NEEDS_ACK || message->origin->is_request)
         message->owner = Py_XNewRef(owner);
-    if (LIKELY(!(message->flags & (IPCRT_NEEDS_ACK | IPCRT_LENT))))
+    if (LIKELY(!(message->flags & (IPCRT_NEEDS_ACK | IPCRT_LEASED))))
         return;
     if (message->flags & IPCRT_NEEDS_ACK)
         message_set_ack_state(message, UNACKED);
-    if (message->flags & IPCRT_LENT) {
+    if (message->flags & IPCRT_LEASED) {
         Lease *lease = (Lease *)message->body;
         lease->connection = (Connection *)Py_NewRef(connection);
         if (UNLIKELY(lease->mapping->size > MAX_SHARED_ARENA))

@@ -55,12 +55,12 @@ Message *message_new(Connection *connection, const struct ipcrt_offer *offer, Or
     self->deliveries = offer->deliveries;
     self->priority = offer->priority;
     self->outcome = offer->outcome;
-    self->flags = offer->record.flags & (mapping ? 0xff : ~IPCRT_LENT);
+    self->flags = offer->record.flags & (mapping ? 0xff : ~IPCRT_LEASED);
     self->ack_state = FINAL;
     if (UNLIKELY(mapping)) {
         Lease *lease = lease_new(mapping, (uint8_t *)payload, offer->shape.body);
         if (lease)
-            lease->number = offer->loan;
+            lease->number = offer->lease;
         self->body = OBJECT(lease);
     } else {
         self->body = PyBytes_FromStringAndSize((const char *)payload, offer->shape.body);

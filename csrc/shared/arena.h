@@ -32,7 +32,7 @@ static inline void ipcrt_arena_hold(struct ipcrt_arena *arena, size_t offset, in
 }
 
 static inline bool ipcrt_arena_page_is_free(const struct ipcrt_arena *arena, size_t page) {
-    return ACQUIRE(arena->released[page]) == arena->placed[page]; /* pairs with arena_release */
+    return ACQUIRE(arena->released[page]) == arena->placed[page]; /* pairs with body_leave_arena */
 }
 
 COLD static size_t ipcrt_arena_find_run(const struct ipcrt_arena *arena, size_t length) {

@@ -68,7 +68,7 @@ enum ipcrt_record_flag {
     IPCRT_REDELIVERED = 4, /* a consumer may have seen it, whatever `deliveries` says */
     IPCRT_SUSPECT = 8,     /* a consumer died holding it; of a nack too, for a gateway's client */
     IPCRT_NEEDS_ACK = 16,
-    IPCRT_LENT = 32,
+    IPCRT_LEASED = 32,
     IPCRT_ELSEWHERE = 64, /* the payload must be fetched */
     /* of a nack: a gateway took it ahead of need, so it returns at once and is not counted */
     IPCRT_UNUSED = 1,
@@ -111,7 +111,7 @@ enum ipcrt_outcome {
     IPCRT_REPEATED,    /* only in a receipt: it had the key of a message that went before */
 };
 
-/* What a queue is for. dispatcher/queue/queue.c has the table of how each kind behaves. */
+/* What a queue is for. dispatcher/kinds.c has the table of how each kind behaves. */
 enum ipcrt_queue_kind {
     IPCRT_OWN_QUEUE,          /* lasts as long as its app's connection */
     IPCRT_STANDING_QUEUE,     /* declared, and kept in the store */

@@ -58,7 +58,7 @@ struct ipcrt_offer {
     uint64_t expires_ns; /* monotonic, or 0; of a dead letter, the wall time of its death */
     uint16_t deliveries, generation;
     uint8_t context, priority, outcome, unused;
-    uint32_t arena, block, loan, unused_too; /* present only with IPCRT_IN_ARENA */
+    uint32_t arena, block, lease, unused_too; /* present only with IPCRT_IN_ARENA */
 };
 #define IPCRT_SHORT_OFFER offsetof(struct ipcrt_offer, arena)
 

@@ -91,10 +91,4 @@ static inline uint64_t ipcrt_spin_wait_yield(struct ipcrt_spin_wait *spin, uint6
     return now_ns;
 }
 
-#define ipcrt_patience ipcrt_spin_wait
-#define ipcrt_patience_ns ipcrt_spin_wait_ns
-#define ipcrt_patience_learn ipcrt_spin_wait_learn
-#define ipcrt_patience_yield ipcrt_spin_wait_yield
-#define ipcrt_bell_strike ipcrt_bell_send
-#define OWN_LINE CACHE_ALIGNED
 #endif

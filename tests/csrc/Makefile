@@ -4,7 +4,7 @@ OUT := $(ROOT)/build/tests-c
 CC := gcc
 SEED ?= 1
 RUNS ?= 100
-CFLAGS := -std=c11 -D_GNU_SOURCE -g -O1 -Wall -Wextra -Werror -pthread -I$(ROOT)/csrc -MMD
+CFLAGS := -std=c11 -D_GNU_SOURCE -g -O1 -Wall -Wextra -Werror -pthread -I$(ROOT)/csrc -MMD -MP
 ASAN := -fsanitize=address,undefined -fno-sanitize-recover=all
 TSAN := -fsanitize=thread
 SHARED := dispatcher client rig

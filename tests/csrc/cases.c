@@ -57,7 +57,7 @@ static uint64_t send_on(unsigned route, uint8_t flags, uint32_t size) {
     static const char payload[IPCRT_MAX_INLINE] = "the payload";
     struct ipcrt_send send = {.record = {.flags = flags, .argument = route}, .shape.body = size};
     uint64_t serial = app_send(&scene.app, send, NULL, payload);
-    ipcrt_session_publish(&scene.app.session);
+    ipcrt_connection_publish(&scene.app.connection);
     ipcrt_drain(NULL);
     return serial;
 }
@@ -86,10 +86,10 @@ static void credit_returns_when_a_waiter_for_bytes_gives_up(void) {
     set_limits((struct ipcrt_limit[]){{.max = 1000}, {.max = UNLIMITED}}, 2);
     send_on(0, 0, 10);
     uint64_t serial = send_on(0, 0, 2000);
-    ipcrt_session_note(&scene.app.session, IPCRT_CANCEL, 0, 0, &serial, sizeof serial);
+    ipcrt_connection_note(&scene.app.connection, IPCRT_CANCEL, 0, 0, &serial, sizeof serial);
     send_on(0, 0, 10);
     send_on(0, 0, 10);
-    CHECK(ipcrt_outlet_claim(&scene.app.session, &(struct ipcrt_outlet){0}, 10));
+    CHECK(ipcrt_credit_claim(&scene.app.connection, &(struct ipcrt_credit){0}, 10));
     scene_end();
 }
 
@@ -135,12 +135,13 @@ static void a_deep_pool_keeps_a_waiter_only_while_nobody_can_tell(enum waker wak
         ipcrt_drain(NULL);
     if (waker == READER) {
         struct ipcrt_selector unmatched = {.flags = IPCRT_BY_ID};
-        ipcrt_session_note(&scene.app.session, IPCRT_SELECT, 0, 0, &unmatched, sizeof unmatched);
+        ipcrt_connection_note(&scene.app.connection, IPCRT_SELECT, 0, 0, &unmatched,
+                              sizeof unmatched);
         STORE(feed->state->demand, 1);
     }
     if (waker >= LAST_CALL)
         app_note(&scene.app, IPCRT_WANT, waker == LAST_CALL ? IPCRT_LAST_CALL : 0, 0);
-    ipcrt_session_publish(&scene.app.session);
+    ipcrt_connection_publish(&scene.app.connection);
     ipcrt_scan(0);
     CHECK(is_waiting(waiter) == (waker == NOTHING));
     ipcrt_feed_close(feed);
@@ -152,7 +153,7 @@ static void a_limit_of_zero_gives_no_credit(void) {
         scene_open();
         set_limits((struct ipcrt_limit[]){{.max = UNLIMITED}, {.strategy = strategy}}, 2);
         ipcrt_drain(NULL);
-        CHECK(!ipcrt_outlet_claim(&scene.app.session, &(struct ipcrt_outlet){0}, 1));
+        CHECK(!ipcrt_credit_claim(&scene.app.connection, &(struct ipcrt_credit){0}, 1));
         scene_end();
     }
 }
@@ -369,7 +370,7 @@ static void reply_on(unsigned route, uint64_t serial) {
     ipcrt_id_format((struct ipcrt_id){1, serial}, digits);
     struct ipcrt_send send = {.record.argument = route, .shape.correlation = sizeof digits};
     app_send(&scene.app, send, NULL, digits);
-    ipcrt_session_publish(&scene.app.session);
+    ipcrt_connection_publish(&scene.app.connection);
     ipcrt_drain(NULL);
 }
 
@@ -402,7 +403,7 @@ static struct feed *waiting_reader(void) {
     struct feed *feed = ipcrt_feed_open(scene.app.client, 0, scene.queue);
     STORE(feed->state->demand, 1);
     app_note(&scene.app, IPCRT_WANT, 0, 0);
-    ipcrt_session_publish(&scene.app.session);
+    ipcrt_connection_publish(&scene.app.connection);
     ipcrt_drain(NULL);
     return feed;
 }
@@ -410,7 +411,7 @@ static struct feed *waiting_reader(void) {
 /* As send_on, but nobody inspects the queue. */
 static uint64_t send_unobserved(uint8_t flags) {
     uint64_t serial = app_send(&scene.app, (struct ipcrt_send){.record.flags = flags}, NULL, "");
-    ipcrt_session_publish(&scene.app.session);
+    ipcrt_connection_publish(&scene.app.connection);
     ipcrt_drain(scene.app.client);
     return serial;
 }

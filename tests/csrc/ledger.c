@@ -78,7 +78,7 @@ static void hear_status(struct player *player, struct call *call, unsigned statu
 }
 
 void ledger_hear(struct player *player) {
-    for (struct ipcrt_event event; ipcrt_session_next_event(&player->app.session, &event);) {
+    for (struct ipcrt_event event; ipcrt_connection_next_event(&player->app.connection, &event);) {
         if (player->rogue)
             continue;
         struct call *call = call_find(player->app.number, event.serial);

@@ -13,30 +13,30 @@ static struct call *call_add(struct player *player, struct call call) {
     return added;
 }
 
-static void spoil_records(struct ipcrt_session *session) {
-    uint64_t from = LOAD(session->lanes->out_head), size = session->out.head - from;
-    if (from >= session->out.head)
+static void spoil_records(struct ipcrt_connection *connection) {
+    uint64_t from = LOAD(connection->lanes->out_head), size = connection->out.head - from;
+    if (from >= connection->out.head)
         return;
     for (unsigned left = one_in(8) ? 64 : 1; left; left--) {
-        uint8_t *byte = ipcrt_ring_at(&session->out, from + below(MIN(size, 48)));
+        uint8_t *byte = ipcrt_ring_at(&connection->out, from + below(MIN(size, 48)));
         *byte = (uint8_t)(one_in(2) ? below(256) : *byte ^ 1u << below(8));
     }
 }
 
 static void spoil_cursors(struct player *player) {
-    struct ipcrt_lanes *lanes = player->app.session.lanes;
+    struct ipcrt_lanes *lanes = player->app.connection.lanes;
     struct ipcrt_feed_state *state = &lanes->feeds[below(FEEDS) * IPCRT_WIDE_FEEDS];
     _Atomic uint64_t *words[] = {&lanes->out_head, &lanes->event_tail, &state->cursor};
     _Atomic uint64_t *word = ANY_OF(words);
     STORE(*word, one_in(4) ? hash_mix(fake_chance, 1) : LOAD(*word) + below(256) - 128);
     STORE(state->demand, below(UINT32_MAX));
-    ipcrt_session_ring(&player->app.session);
+    ipcrt_connection_ring(&player->app.connection);
 }
 
 static void publish(struct player *player) {
     if (player->rogue && one_in(4))
-        spoil_records(&player->app.session);
-    ipcrt_session_publish(&player->app.session);
+        spoil_records(&player->app.connection);
+    ipcrt_connection_publish(&player->app.connection);
 }
 
 /* The dispatcher can run between any two of an app's instructions. */
@@ -62,8 +62,8 @@ static void route_open(struct player *player, struct sending *sending) {
     for (unsigned place = 0; place < QUEUES; place++)
         if (sending->places >> place & 1)
             queues[count++] = world.places[place].queue;
-    sending->outlet = (struct ipcrt_outlet){.slot = (uint16_t)(sending - player->routes)};
-    sending->route = app_route(&player->app, sending->outlet.slot, ANY_OF(senders), ANY_OF(types),
+    sending->credit = (struct ipcrt_credit){.slot = (uint16_t)(sending - player->routes)};
+    sending->route = app_route(&player->app, sending->credit.slot, ANY_OF(senders), ANY_OF(types),
                                queues, count);
 }
 
@@ -81,7 +81,7 @@ static void arena_renew(struct player *player) {
     player->arena = ipcrt_arena_open(player->app.client, 0, fd, ARENA_BYTES,
                                      (uint32_t)world.arenas.count, AUDIENCE);
     close(fd);
-    ipcrt_arena_init(&player->allocator, &player->app.session, 0, bytes, ARENA_BYTES);
+    ipcrt_arena_init(&player->allocator, player->app.connection.lanes, 0, bytes, ARENA_BYTES);
     PUSH(world.arenas, {player->arena, bytes});
 }
 
@@ -111,7 +111,7 @@ static uint8_t send_flags(const struct sending *sending, bool staged) {
 
 static void send_one(struct player *player, struct sending *sending, bool staged) {
     static uint8_t inline_payload[IPCRT_MAX_INLINE];
-    struct ipcrt_session *session = &player->app.session;
+    struct ipcrt_connection *connection = &player->app.connection;
     uint8_t flags = send_flags(sending, staged), *payload = inline_payload;
     uint32_t id = message_choose(sending, flags & IPCRT_KEYED && !player->rogue);
     struct ipcrt_send send = {.shape = world.messages.at[id].shape,
@@ -133,11 +133,11 @@ static void send_one(struct player *player, struct sending *sending, bool staged
             world.messages.at[id].lossy |= !world.places[place].keep_dropped;
 
     bool credited = !(flags & (IPCRT_STAGED | IPCRT_KEYED)) && !one_in(10) &&
-                    ipcrt_outlet_claim(session, &sending->outlet, size);
+                    ipcrt_credit_claim(connection, &sending->credit, size);
     if (credited)
-        ipcrt_outlet_spend(&sending->outlet, size);
+        ipcrt_credit_spend(&sending->credit, size);
     send.record.flags = flags | (credited ? IPCRT_CREDITED : 0);
-    send.record.argument = sending->outlet.slot | (uint32_t)sending->outlet.epoch << 16;
+    send.record.argument = sending->credit.slot | (uint32_t)sending->credit.epoch << 16;
     uint64_t serial = app_send(&player->app, send, (uint64_t[]){id, player->rogue}, payload);
     struct call *call = call_add(player, (struct call){.serial = serial,
                                                        .subject.id = id,
@@ -151,7 +151,7 @@ static void send_one(struct player *player, struct sending *sending, bool staged
     if (!credited || call->on_disk || player->rogue)
         return;
     coverage.credited++;
-    call->assumed = world.messages.at[id].sent = ipcrt_outlet_held(session, &sending->outlet);
+    call->assumed = world.messages.at[id].sent = ipcrt_credit_held(connection, &sending->credit);
     call->open = !call->assumed;
     coverage.in_doubt += call->open;
 }
@@ -160,8 +160,8 @@ static void cancel_one(struct player *player) {
     struct connection *connection = ledger_connection(player);
     for (size_t i = connection->calls.count; i--;)
         if (connection->calls.at[i].open && one_in(2)) {
-            ipcrt_session_note(&player->app.session, IPCRT_CANCEL, 0, 0,
-                               &connection->calls.at[i].serial, sizeof(uint64_t));
+            ipcrt_connection_note(&player->app.connection, IPCRT_CANCEL, 0, 0,
+                                  &connection->calls.at[i].serial, sizeof(uint64_t));
             return;
         }
 }
@@ -176,8 +176,8 @@ static void ack_or_nack_one(struct player *player, bool staged) {
         call_add(player, (struct call){serial, held, .kind = IPCRT_ACK, .flags = IPCRT_STAGED});
     } else if (one_in(3)) {
         uint64_t delay_ns = below(3) * 20 * MILLISECONDS;
-        ipcrt_session_note(&player->app.session, IPCRT_NACK, 0, held.handle, &delay_ns,
-                           one_in(2) ? sizeof delay_ns : 0);
+        ipcrt_connection_note(&player->app.connection, IPCRT_NACK, 0, held.handle, &delay_ns,
+                              one_in(2) ? sizeof delay_ns : 0);
     } else {
         app_note(&player->app, IPCRT_ACK, 0, held.handle);
         world.messages.at[held.id].ended++;
@@ -211,7 +211,7 @@ static void feed_open(struct player *player, struct reading *reading) {
     reading->place = player->rogue ? ROGUES_QUEUE : below(ROGUES_QUEUE);
     reading->generation = 0;
     reading->feed = ipcrt_feed_open(player->app.client, slot, world.places[reading->place].queue);
-    ipcrt_inlet_init(&reading->inlet, &player->app.session, slot);
+    ipcrt_reader_init(&reading->reader, &player->app.connection, slot);
 }
 
 static void select_anew(struct player *player, struct reading *reading) {
@@ -236,13 +236,13 @@ static void select_anew(struct player *player, struct reading *reading) {
             selector.header.id_serial = entry->serial;
         }
     }
-    ipcrt_session_note(&player->app.session, IPCRT_SELECT, 0,
-                       reading->feed->slot | (uint32_t)++reading->generation << 16, &selector,
-                       sizeof selector);
+    ipcrt_connection_note(&player->app.connection, IPCRT_SELECT, 0,
+                          reading->feed->slot | (uint32_t)++reading->generation << 16, &selector,
+                          sizeof selector);
 }
 
 static void want(struct player *player, struct reading *reading) {
-    STORE(reading->inlet.state->demand, one_in(4) ? below(20) : 1);
+    STORE(reading->reader.state->demand, one_in(4) ? below(20) : 1);
     if (one_in(4))
         ask(player, IPCRT_WANT, IPCRT_LAST_CALL, reading->feed->slot);
     else
@@ -269,18 +269,18 @@ static void offer_copy(struct reading *reading, const struct ipcrt_offer *offer,
 
 static bool take_one(struct player *player, struct reading *reading) {
     static char payload[ARENA_BYTES];
-    struct ipcrt_inlet *inlet = &reading->inlet;
-    if (!ipcrt_inlet_begin(inlet))
+    struct ipcrt_reader *reader = &reading->reader;
+    if (!ipcrt_reader_begin(reader))
         return false;
     struct ipcrt_offer offer = {0};
     const uint8_t *record;
     size_t size;
     do {
-        size = ipcrt_inlet_peek(inlet, &offer.record, &record);
+        size = ipcrt_reader_peek(reader, &offer.record, &record);
         if (!size && player->rogue)
             return false;
         CHECK(size);
-        inlet->position += size;
+        reader->position += size;
         if (offer.record.kind == IPCRT_CONTEXT && !player->rogue)
             memcpy(&reading->prefixes[offer.record.argument & 0xffff], record + 8, 8);
     } while (offer.record.kind != IPCRT_OFFER);
@@ -290,12 +290,12 @@ static bool take_one(struct player *player, struct reading *reading) {
     if (!player->rogue)
         offer_copy(reading, &offer, record, payload);
     be_preempted();
-    if (!ipcrt_inlet_take(&player->app.session, inlet, inlet->position)) {
+    if (!ipcrt_reader_take(&player->app.connection, reader, reader->position)) {
         coverage.lost_races++;
         return false;
     }
     coverage.taken++;
-    STORE(inlet->state->demand, 0);
+    STORE(reader->state->demand, 0);
     uint32_t id = ledger_id(reading->prefixes[offer.context], offer.serial);
     id = player->rogue ? UNTRACKED : id;
     ledger_check_payload(id, payload);
@@ -303,9 +303,9 @@ static bool take_one(struct player *player, struct reading *reading) {
         PUSH(player->held, {offer.record.argument, id});
     else
         world.messages.at[id].ended++;
-    if (offer.record.flags & IPCRT_LENT && !one_in(4)) {
+    if (offer.record.flags & IPCRT_LEASED && !one_in(4)) {
         coverage.leases++;
-        app_note(&player->app, IPCRT_RELEASE, one_in(8) ? IPCRT_PIN : 0, offer.loan);
+        app_note(&player->app, IPCRT_RELEASE, one_in(8) ? IPCRT_PIN : 0, offer.lease);
     }
     return true;
 }

@@ -56,12 +56,12 @@ void app_open(struct app *app, uint64_t number, struct ipcrt_account *account) {
     *app = (struct app){.number = number};
     CHECK(socketpair(AF_UNIX, SOCK_STREAM, 0, app->bells) == 0);
     CHECK(app->client = ipcrt_client_open(number, fd, app->bells[0], account, &app->counters));
-    ipcrt_session_init(&app->session, lanes, &alive, app->bells[1]);
+    ipcrt_connection_init(&app->connection, lanes, &alive, app->bells[1]);
     close(fd);
 }
 
 void app_free(struct app *app) {
-    munmap(app->session.lanes, ipcrt_lanes_size());
+    munmap(app->connection.lanes, ipcrt_lanes_size());
     close(app->bells[0]);
     close(app->bells[1]);
     app->client = NULL;
@@ -84,7 +84,7 @@ uint64_t app_send(struct app *app, struct ipcrt_send send, const uint64_t key[2]
     size_t header = sizeof send + (flags & IPCRT_KEYED ? IPCRT_KEY_BYTES : 0);
     size_t carried = flags & IPCRT_IN_ARENA ? 0 : ipcrt_shape_size(send.shape);
     uint64_t serial;
-    uint8_t *record = ipcrt_session_append(&app->session, header + carried, 0, &serial);
+    uint8_t *record = ipcrt_connection_append(&app->connection, header + carried, 0, &serial);
     if (!record)
         return NEVER;
     send.record = ipcrt_record(IPCRT_SEND, flags, send.record.argument, header + carried);
@@ -96,5 +96,5 @@ uint64_t app_send(struct app *app, struct ipcrt_send send, const uint64_t key[2]
 }
 
 uint64_t app_note(struct app *app, uint8_t kind, uint8_t flags, uint32_t argument) {
-    return ipcrt_session_note(&app->session, kind, flags, argument, NULL, 0);
+    return ipcrt_connection_note(&app->connection, kind, flags, argument, NULL, 0);
 }

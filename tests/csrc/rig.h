@@ -2,7 +2,7 @@
 #ifndef TESTS_RIG_H
 #define TESTS_RIG_H
 
-#include "client/session.h"
+#include "client/client.h"
 #include "dispatcher/app/app.h"
 #include "dispatcher/store/store.h"
 
@@ -17,7 +17,7 @@ extern char rig_context[64]; /* printed with a failure */
 struct app {
     uint64_t number; /* also the prefix of its message ids */
     struct client *client;
-    struct ipcrt_session session;
+    struct ipcrt_connection connection;
     struct ipcrt_app_counters counters;
     int bells[2];
 };

@@ -27,50 +27,50 @@ static struct {
     _Atomic uint32_t running, taken, times_taken[SENDERS * MESSAGES];
 } run;
 
-static void await_change(struct ipcrt_session *session, uint32_t seen) {
+static void await_change(struct ipcrt_connection *connection, uint32_t seen) {
     uint64_t now_ns = monotonic_ns();
     if (seen % 2 ||
-        !ipcrt_session_spin(session, &session->patience, seen, &now_ns, now_ns + MIN_SPIN_NS))
-        ipcrt_session_sleep(session, seen, NEVER);
+        !ipcrt_connection_spin(connection, &connection->spin, seen, &now_ns, now_ns + MIN_SPIN_NS))
+        ipcrt_connection_sleep(connection, seen, NEVER);
 }
 
-static unsigned await_status(struct ipcrt_session *session, uint64_t serial) {
+static unsigned await_status(struct ipcrt_connection *connection, uint64_t serial) {
     for (;;) {
-        uint32_t seen = ipcrt_session_signal(session);
-        for (struct ipcrt_event event; ipcrt_session_next_event(session, &event);)
+        uint32_t seen = ipcrt_connection_signal(connection);
+        for (struct ipcrt_event event; ipcrt_connection_next_event(connection, &event);)
             if (event.serial == serial && event.code != IPCRT_PLACED)
                 return event.code;
-        await_change(session, seen);
+        await_change(connection, seen);
     }
 }
 
-static unsigned send_once(struct worker *worker, struct ipcrt_outlet *outlet, uint32_t id) {
-    struct ipcrt_session *session = &worker->app.session;
+static unsigned send_once(struct worker *worker, struct ipcrt_credit *credit, uint32_t id) {
+    struct ipcrt_connection *connection = &worker->app.connection;
     uint32_t payload[WORDS];
     for (unsigned i = 0; i < WORDS; i++)
         payload[i] = id;
-    bool credited = ipcrt_outlet_claim(session, outlet, sizeof payload);
+    bool credited = ipcrt_credit_claim(connection, credit, sizeof payload);
     bool persistent = run.standing && id % 16 == 0;
     struct ipcrt_send send = {
         .record = {.flags = (credited ? IPCRT_CREDITED : 0) | (persistent ? IPCRT_PERSISTENT : 0),
-                   .argument = (uint32_t)outlet->epoch << 16},
+                   .argument = (uint32_t)credit->epoch << 16},
         .shape.body = sizeof payload};
     uint64_t serial = app_send(&worker->app, send, NULL, payload);
     CHECK(serial != NEVER);
     if (credited)
-        ipcrt_outlet_spend(outlet, sizeof payload);
-    ipcrt_session_publish(session);
-    bool held = credited && ipcrt_outlet_held(session, outlet);
+        ipcrt_credit_spend(credit, sizeof payload);
+    ipcrt_connection_publish(connection);
+    bool held = credited && ipcrt_credit_held(connection, credit);
     (*(held ? &worker->credited : &worker->asked))++;
-    return held && !persistent ? IPCRT_DONE : await_status(session, serial);
+    return held && !persistent ? IPCRT_DONE : await_status(connection, serial);
 }
 
 static void *sender(void *argument) {
     struct worker *worker = argument;
-    struct ipcrt_outlet outlet = {0};
+    struct ipcrt_credit credit = {0};
     uint32_t first = (uint32_t)(worker - run.workers) * MESSAGES;
     for (uint32_t id = first; id < first + MESSAGES;) {
-        unsigned status = send_once(worker, &outlet, id);
+        unsigned status = send_once(worker, &credit, id);
         CHECK(status == IPCRT_DONE || status == IPCRT_AGAIN);
         id += status == IPCRT_DONE;
     }
@@ -85,13 +85,13 @@ struct delivery {
 
 /* After a recall the dispatcher may overwrite what is being copied, and the take then fails. A
  * single reader meets no recall, so its copies are checked for races too. */
-static bool copy_offer(struct ipcrt_inlet *inlet, struct delivery *delivery) {
+static bool copy_offer(struct ipcrt_reader *reader, struct delivery *delivery) {
     if (run.readers > 1)
         AnnotateIgnoreReadsBegin(__FILE__, __LINE__);
     const uint8_t *bytes;
     size_t size;
     do
-        inlet->position += size = ipcrt_inlet_peek(inlet, &delivery->record, &bytes);
+        reader->position += size = ipcrt_reader_peek(reader, &delivery->record, &bytes);
     while (size && delivery->record.kind != IPCRT_OFFER);
     bool whole = size == IPCRT_SHORT_OFFER + sizeof delivery->payload;
     if (whole)
@@ -101,35 +101,35 @@ static bool copy_offer(struct ipcrt_inlet *inlet, struct delivery *delivery) {
     return whole;
 }
 
-static void take(struct app *app, struct ipcrt_inlet *inlet, struct delivery *delivery) {
+static void take(struct app *app, struct ipcrt_reader *reader, struct delivery *delivery) {
     for (uint64_t asked_at = NEVER;;) {
-        uint32_t seen = ipcrt_session_signal(&app->session);
-        uint64_t mark = ipcrt_inlet_mark(inlet);
-        if (ipcrt_inlet_begin(inlet)) {
-            if (copy_offer(inlet, delivery) &&
-                ipcrt_inlet_take(&app->session, inlet, inlet->position))
+        uint32_t seen = ipcrt_connection_signal(&app->connection);
+        uint64_t mark = ipcrt_reader_mark(reader);
+        if (ipcrt_reader_begin(reader)) {
+            if (copy_offer(reader, delivery) &&
+                ipcrt_reader_take(&app->connection, reader, reader->position))
                 break;
             continue;
         }
         if (mark != asked_at) {
             asked_at = mark;
-            STORE(inlet->state->demand, 1);
+            STORE(reader->state->demand, 1);
             CHECK(app_note(app, IPCRT_WANT, 0, 0) != NEVER);
-            ipcrt_session_publish(&app->session);
+            ipcrt_connection_publish(&app->connection);
         }
-        await_change(&app->session, seen);
+        await_change(&app->connection, seen);
     }
-    STORE(inlet->state->demand, 0);
+    STORE(reader->state->demand, 0);
 }
 
 static void *reader(void *argument) {
     struct app *app = &((struct worker *)argument)->app;
-    struct ipcrt_inlet inlet;
-    ipcrt_inlet_init(&inlet, &app->session, 0);
+    struct ipcrt_reader reader;
+    ipcrt_reader_init(&reader, &app->connection, 0);
     uint32_t min_id[SENDERS] = {0};
     while (atomic_fetch_add_explicit(&run.taken, 1, memory_order_relaxed) < SENDERS * MESSAGES) {
         struct delivery delivery;
-        take(app, &inlet, &delivery);
+        take(app, &reader, &delivery);
         uint32_t id = delivery.payload[0];
         CHECK(id < SENDERS * MESSAGES && delivery.payload[WORDS - 1] == id);
         CHECK(!atomic_fetch_add_explicit(&run.times_taken[id], 1, memory_order_relaxed));
@@ -137,7 +137,7 @@ static void *reader(void *argument) {
         min_id[id / MESSAGES] = id + 1;
         if (run.standing) {
             CHECK(app_note(app, IPCRT_ACK, 0, delivery.record.argument) != NEVER);
-            ipcrt_session_publish(&app->session);
+            ipcrt_connection_publish(&app->connection);
         }
     }
     run.running--;
@@ -154,12 +154,13 @@ static void *store(void *unused) {
     return unused;
 }
 
-static void party_start(unsigned index, struct queue *queue, struct ipcrt_account *account) {
+static void worker_start(unsigned index, struct queue *queue, struct ipcrt_account *account) {
     struct worker *worker = &run.workers[index];
     struct app *app = &worker->app;
     app_open(app, index, account);
-    worker->own_mapping = app->session.lanes;
-    ipcrt_session_init(&app->session, app->client->lanes, app->session.alive, app->session.bell);
+    worker->own_mapping = app->connection.lanes;
+    ipcrt_connection_init(&app->connection, app->client->lanes, app->connection.alive,
+                          app->connection.bell);
     if (index < SENDERS)
         worker->route = app_route(app, 0, "ann", "", &queue, 1);
     else
@@ -167,7 +168,7 @@ static void party_start(unsigned index, struct queue *queue, struct ipcrt_accoun
     CHECK(!pthread_create(&worker->thread, NULL, index < SENDERS ? sender : reader, worker));
 }
 
-static void party_end(struct worker *worker) {
+static void worker_end(struct worker *worker) {
     pthread_join(worker->thread, NULL);
     ipcrt_drain(worker->app.client);
     if (worker->route)
@@ -175,7 +176,7 @@ static void party_end(struct worker *worker) {
     else
         ipcrt_feed_close(worker->feed);
     ipcrt_client_close(worker->app.client, true);
-    worker->app.session.lanes = worker->own_mapping;
+    worker->app.connection.lanes = worker->own_mapping;
     app_free(&worker->app);
 }
 
@@ -200,11 +201,11 @@ static void stream(unsigned readers, uint64_t size, bool standing) {
     pthread_t store_thread;
     CHECK(!pthread_create(&store_thread, NULL, store, NULL));
     for (unsigned i = 0; i < SENDERS + readers; i++)
-        party_start(i, queue, &account);
+        worker_start(i, queue, &account);
     while (run.running)
         scan_briefly();
     for (unsigned i = 0; i < SENDERS + readers; i++)
-        party_end(&run.workers[i]);
+        worker_end(&run.workers[i]);
     while (!ipcrt_journal_idle())
         scan_briefly();
     ipcrt_journal_stop();

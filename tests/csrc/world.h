@@ -48,12 +48,12 @@ struct player {
     bool rogue;
     struct sending {
         struct route *route;
-        struct ipcrt_outlet outlet;
+        struct ipcrt_credit credit;
         unsigned places; /* a bit for each of its queues */
     } routes[ROUTES];
     struct reading {
         struct feed *feed;
-        struct ipcrt_inlet inlet;
+        struct ipcrt_reader reader;
         unsigned place;
         uint16_t generation;
         uint64_t prefixes[IPCRT_CONTEXTS];

@@ -5,7 +5,7 @@ OUT := $(ROOT)/build/fuzz
 PYTHON ?= $(ROOT)/.venv/bin/python
 CC := clang
 SANITIZE := -fsanitize=address,undefined -fno-sanitize-recover=all
-CFLAGS := -std=c11 -D_GNU_SOURCE -g -O1 -Wall -Werror -pthread -I$(ROOT)/csrc -I../csrc -MMD
+CFLAGS := -std=c11 -D_GNU_SOURCE -g -O1 -Wall -Werror -pthread -I$(ROOT)/csrc -I../csrc -MMD -MP
 SHARED := $(patsubst %,$(OUT)/%.o,dispatcher client rig fakes scene)
 IN_C := lanes intake store
 IN_PYTHON := control link_frames stomp

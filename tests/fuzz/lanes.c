@@ -59,12 +59,12 @@ static void write_record(struct app *app, struct input *input, uint8_t kind, uin
     uint8_t flags = (uint8_t)input_number(input, 1), payload[255 * 8] = {0};
     size_t given = input_copy(input, payload, input_number(input, 1));
     size_t size = MAX(given, input_number(input, 1) * 8);
-    ipcrt_session_note(&app->session, kind, flags, argument, payload, size);
+    ipcrt_connection_note(&app->connection, kind, flags, argument, payload, size);
 }
 
 /* Steps that random bytes would seldom spell out are given, so that runs get past them. */
 static void act(struct app *app, struct input *input) {
-    struct ipcrt_lanes *lanes = app->session.lanes;
+    struct ipcrt_lanes *lanes = app->connection.lanes;
     unsigned step = INPUT_CHOICE(input, 11), slot = INPUT_CHOICE(input, ROUTES);
     struct ipcrt_feed_state *feed = &lanes->feeds[slot];
     switch (step) {
@@ -79,7 +79,7 @@ static void act(struct app *app, struct input *input) {
         write_record(app, input, IPCRT_ACK + slot % 5, app->client->party.held);
         break;
     case 3:
-        input_copy(input, ipcrt_session_append(&app->session, 16, 0, &(uint64_t){0}), 16);
+        input_copy(input, ipcrt_connection_append(&app->connection, 16, 0, &(uint64_t){0}), 16);
         break;
     case 4:
         STORE(feed->demand, (uint32_t)input_number(input, 4));
@@ -107,8 +107,8 @@ static void act(struct app *app, struct input *input) {
         ipcrt_tasks_join(queues[OWN]);
         ipcrt_queue_recall(queues[REPLICATED]);
     }
-    ipcrt_session_publish(&app->session);
-    ipcrt_session_ring(&app->session);
+    ipcrt_connection_publish(&app->connection);
+    ipcrt_connection_ring(&app->connection);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -55,7 +55,8 @@ static void client_write_events(struct client *client) {
     if (count && client->events.count)
         memmove(client->events.at, client->events.at + count,
                 client->events.count * sizeof *client->events.at);
-    RELEASE(client->lanes->event_head, client->event_head); /* pairs with session_next_event */
+    RELEASE(client->lanes->event_head,
+            client->event_head); /* pairs with ipcrt_connection_next_event */
 }
 
 /* Shows the app what this pass has done. Events appear only here, after the queues were served, so
@@ -64,7 +65,7 @@ void client_publish(struct client *client) {
     list_remove(&client->in_signalled);
     if (client->events.count)
         client_write_events(client);
-    ANNOUNCE(client->lanes->signal, ++client->signal); /* pairs with ipcrt_session_arm */
+    ANNOUNCE(client->lanes->signal, ++client->signal); /* pairs with ipcrt_connection_arm */
     ipcrt_bell_ring(&client->lanes->app_asleep, client->bell);
 }
 
@@ -94,7 +95,7 @@ static bool client_has_work(struct client *client) {
 
 /* Stops scanning the client's lane until the bell rings. False if there is work after all. */
 bool client_park(struct client *client) {
-    ANNOUNCE(client->lanes->parked, 1); /* pairs with ipcrt_session_ring */
+    ANNOUNCE(client->lanes->parked, 1); /* pairs with ipcrt_connection_ring */
     if (client_has_work(client)) {
         STORE(client->lanes->parked, 0);
         if (client->events.count)

@@ -103,7 +103,7 @@ static void credit_top_up(struct route *route) {
          target++)
         list_add(&target->flow->queue->credit.targets, &target->in_credited);
     route->granted_ns = clocks.now_ns;
-    /* Both pair with ipcrt_outlet_claim. */
+    /* Both pair with ipcrt_credit_claim. */
     RELEASE(route_grant(route)->bytes, route->granted_bytes += bytes);
     RELEASE(route_grant(route)->places, route->granted_places += (uint32_t)places);
 }

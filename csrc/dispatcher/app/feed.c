@@ -116,8 +116,8 @@ bool feed_offer(struct feed *feed, struct entry *entry) {
         offer->arena = body->arena->number;
         offer->block = (uint32_t)((size_t)(body->data - body->arena->bytes) / IPCRT_BLOCK_UNIT);
         if (body->size >= MIN_LEASED_BYTES) {
-            offer->loan = lease = lease_open(feed->client, body);
-            flags |= IPCRT_LENT;
+            offer->lease = lease = lease_open(feed->client, body);
+            flags |= IPCRT_LEASED;
         }
     }
     flags |= (entry->flags & IPCRT_PERSISTENT) | (feed->queue->settings.acks ? IPCRT_NEEDS_ACK : 0);
@@ -139,7 +139,8 @@ bool feed_offer(struct feed *feed, struct entry *entry) {
 
 void feed_publish(struct feed *feed) {
     /* The head stops at the last offer, short of a context whose offer found no room. */
-    RELEASE(feed->state->head, feed_slot(feed, feed->count - 1)->end); /* pairs with inlet_peek */
+    RELEASE(feed->state->head,
+            feed_slot(feed, feed->count - 1)->end); /* pairs with ipcrt_reader_peek */
     feed->offered_ns = clocks.now_ns;
     list_add(&feed->queue->readers.offering, &feed->in_offering);
     list_add(&feed->client->offering, &feed->in_client_offering);
@@ -173,7 +174,7 @@ void feed_hand_over(struct entry *entry, struct client *taker) {
 
 /* Accounts for what the app has taken. Returns whether there was any. */
 HOT bool feed_reap(struct feed *feed) {
-    uint64_t cursor = OBSERVE(feed->state->cursor); /* pairs with ipcrt_inlet_take */
+    uint64_t cursor = OBSERVE(feed->state->cursor); /* pairs with ipcrt_reader_take */
     if (cursor == feed->ring.tail || feed->client->broken)
         return false;
     if (!feed->count || cursor < feed->ring.tail ||

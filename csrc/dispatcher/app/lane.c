@@ -73,21 +73,6 @@ static size_t send_key_size(const struct ipcrt_send *send) {
     return send->record.flags & IPCRT_KEYED ? IPCRT_KEY_BYTES : 0;
 }
 
-static void read_broker_identity(const struct reading *reading, const struct ipcrt_send *send,
-                                 struct entry *entry) {
-    struct ipcrt_broker_identity identity;
-    if (send->from_broker) {
-        ipcrt_snapshot(&identity, reading->bytes + sizeof *send + send_key_size(send),
-                       sizeof identity);
-    } else { /* in place of a key */
-        uint64_t key[2];
-        ipcrt_snapshot(key, reading->bytes + sizeof *send, sizeof key);
-        identity =
-            (struct ipcrt_broker_identity){key[0], (key[1] >> 16) * MILLISECONDS, (uint16_t)key[1]};
-    }
-    entry->flow->queue->kind.take_identity(entry, &identity);
-}
-
 /* `refusal` is a status that is already certain, or 0. */
 COLD static const char *send_without_credit(const struct reading *reading,
                                             const struct ipcrt_send *send, struct route *route,
@@ -104,9 +89,13 @@ COLD static const char *send_without_credit(const struct reading *reading,
     for (size_t i = 0; !pending->failure && i < route->target_count; i++) {
         struct item item = {.entry = make_entry(send, reading->serial, &route->targets[i], body),
                             .route = route};
-        if ((send->from_broker || send->record.flags & IPCRT_KEYED) &&
-            item.entry->flow->queue->kind.take_identity)
-            read_broker_identity(reading, send, item.entry);
+        const struct queue_kind *kind = &item.entry->flow->queue->kind;
+        if (send->from_broker && kind->take_identity) {
+            struct ipcrt_broker_identity identity;
+            ipcrt_snapshot(&identity, reading->bytes + sizeof *send + send_key_size(send),
+                           sizeof identity);
+            kind->take_identity(item.entry, &identity);
+        }
         item.keyed = send->record.flags & IPCRT_KEYED && item.entry->flags & IPCRT_PERSISTENT;
         if (item.keyed) {
             memcpy(item.key, reading->bytes + sizeof *send, sizeof item.key);
@@ -323,7 +312,7 @@ bool lane_read(struct client *client, uint64_t max_bytes) {
     if (UNLIKELY(client->broken))
         return false;
     /* Reading the head first means that every take before those records is seen. */
-    client->out.head = OBSERVE(client->lanes->out_head); /* pairs with ipcrt_session_publish */
+    client->out.head = OBSERVE(client->lanes->out_head); /* pairs with ipcrt_connection_publish */
     bool reaped = lane_reap(client);
     if (client->out.head == client->out.tail)
         return reaped;
@@ -333,6 +322,6 @@ bool lane_read(struct client *client, uint64_t max_bytes) {
     const char *error = lane_read_records(client, max_bytes);
     if (error)
         client_break(client, error);
-    RELEASE(client->lanes->out_tail, client->out.tail); /* pairs with session_append */
+    RELEASE(client->lanes->out_tail, client->out.tail); /* pairs with ipcrt_connection_append */
     return true;
 }

@@ -7,7 +7,7 @@ void recall_route_credit(struct route *route) {
         struct ipcrt_grant *grant = route_grant(route);
         STORE(grant->places, 0);
         STORE(grant->bytes, 0);
-        ANNOUNCE(grant->epoch, (uint16_t)(route->epoch + 1)); /* pairs with ipcrt_outlet_held */
+        ANNOUNCE(grant->epoch, (uint16_t)(route->epoch + 1)); /* pairs with ipcrt_credit_held */
         lane_read(route->client, WHOLE_LANE);
 
         if (route->in_doubt)

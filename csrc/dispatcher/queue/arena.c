@@ -4,7 +4,7 @@
  * retired arena releases nothing, so what readers see in it stays as it is. */
 #include <sys/mman.h>
 
-#include "../../client/session.h"
+#include "../../shared/arena.h"
 #include "queue.h"
 
 struct allocator {

@@ -25,7 +25,7 @@ static struct {
     /* the store thread's own */
     size_t next_write;
     ARRAY(uint8_t) piece;
-    struct ipcrt_patience patience;
+    struct ipcrt_spin_wait spin;
 } journal;
 
 void journal_start(int wake_fd) {
@@ -234,11 +234,11 @@ void ipcrt_journal_stop(void) {
 
 bool ipcrt_batch_await(void) {
     uint64_t start_ns = monotonic_ns(), now_ns = start_ns;
-    uint64_t patience_ns = ipcrt_patience_ns(&journal.patience, start_ns);
-    while (now_ns - start_ns < patience_ns ? sem_trywait(&journal.handed_over)
-                                           : sem_wait(&journal.handed_over))
-        now_ns = ipcrt_patience_yield(&journal.patience, now_ns);
-    ipcrt_patience_learn(&journal.patience, monotonic_ns() - start_ns);
+    uint64_t spin_ns = ipcrt_spin_wait_ns(&journal.spin, start_ns);
+    while (now_ns - start_ns < spin_ns ? sem_trywait(&journal.handed_over)
+                                       : sem_wait(&journal.handed_over))
+        now_ns = ipcrt_spin_wait_yield(&journal.spin, now_ns);
+    ipcrt_spin_wait_learn(&journal.spin, monotonic_ns() - start_ns);
     journal.next_write = 0;
     return !LOAD(journal.stopped);
 }

@@ -29,6 +29,10 @@ void ipcrt_keep_heap(void);
 int ipcrt_memfd_create(const char *name, unsigned flags);
 int ipcrt_pidfd_open(int pid);
 
+/* Any thread. A number that changes whenever `path` leads to another file, or that file changes; 0
+ * if it is out of reach. The store asks before each commit, where os.stat is too slow. */
+uint64_t ipcrt_path_signature(const char *path);
+
 /* scan.c and util/notice.c */
 
 enum ipcrt_notice_kind {

@@ -81,7 +81,6 @@ class BrokerPort:
             priority=message.priority,
             ttl=None if message.expires is None else max(message.expires - now, 1e-9),
             confirm="consumed",
-            confirm_to=message.id[:16],
         )
         created_ms = min(max(int((message.created or now) * 1000), 0), 2**44 - 1)
         deliveries = min(max(message.deliveries, 0), 65_000)
@@ -101,8 +100,3 @@ class BrokerPort:
     async def recall(self) -> int:
         """Take back the messages that no consumer holds, except those delayed by a `nack`."""
         return await self._app.call(control.Untaken(recall=True), int)
-
-    hunger, bury_too_large = await_reader, dead_letter_too_large
-
-
-Foreign = BrokerMessage

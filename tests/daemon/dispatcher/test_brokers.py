@@ -9,7 +9,7 @@ import pytest
 import ipcrt
 import ipcrt.aio
 from ipcrt._base.home import Home
-from ipcrt._daemon.gateways.broker_port import BrokerPort, Foreign
+from ipcrt._daemon.gateways.broker_port import BrokerMessage, BrokerPort
 from support import PATIENCE, HeldPort, wait_until
 
 ID = "0123456789abcdeffedcba9876543210"
@@ -54,8 +54,8 @@ def story(system):
 
 async def deliver(port, **fields):
     outcome = asyncio.get_running_loop().create_future()
-    foreign = Foreign(**{"id": ID, "sender": "till@shop", "body": b"job"} | fields)
-    await port.deliver(foreign, outcome.set_result)
+    fetched = BrokerMessage(**{"id": ID, "sender": "till@shop", "body": b"job"} | fields)
+    await port.deliver(fetched, outcome.set_result)
     return outcome
 
 
@@ -66,7 +66,7 @@ def test_message_arrives_only_when_the_broker_has_confirmed_it(story):
         with pytest.raises(ipcrt.Timeout):
             await receipts[0].wait(0.05)
         fits.ack()
-        port.bury_too_large(large)
+        port.dead_letter_too_large(large)
         await receipts[0].wait()
         with pytest.raises(ipcrt.Undeliverable, match="too_large"):
             await receipts[1].wait()
@@ -114,7 +114,7 @@ def test_broker_is_released_only_by_a_dead_letter_on_disk(system, story, reason)
 
 def test_a_waiting_reader_is_reported_and_recall_spares_what_is_held(story):
     async def steps(port, app):
-        reader = asyncio.create_task(port.hunger())
+        reader = asyncio.create_task(port.await_reader())
         assert (await port.waiting(), reader.done()) == (0, False)
         taking = asyncio.create_task(app.recv("jobs"))
         await reader

@@ -4,7 +4,6 @@ import os
 import shutil
 import sqlite3
 import stat
-from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -18,21 +17,13 @@ _NOT_COPIED = shutil.ignore_patterns(
 )
 
 
-def back_up(home: Home, folder: str | os.PathLike[str]) -> list[str]:
+def back_up(source: Home, folder: str | os.PathLike[str]) -> list[str]:
     """Make `folder` a home with a consistent copy of this one, which may be running.
 
     Returns a remark on each thing that the configuration names and the copy lacks.
     """
-    named, remarks = plan_backup(home)
-    copy_home(home, Home(folder), named)
-    return remarks
-
-
-def copy_home(source: Home, target: Home, named: Iterable[str]) -> None:
-    """`named` are more files or folders to copy, relative to the home.
-
-    The store is read in one transaction, so the copy is of one instant.
-    """
+    named, remarks = plan_backup(source)
+    target = Home(folder)
     _check_homes(source, target)
     with checks.open_whole(source) as stored:
         try:
@@ -46,6 +37,7 @@ def copy_home(source: Home, target: Home, named: Iterable[str]) -> None:
             sync_path_to(target.data_path)
         except (sqlite3.Error, OSError) as error:
             raise StoreError(f"cannot back up {source.path} to {target.path}: {error}") from None
+    return remarks
 
 
 def _check_homes(source: Home, target: Home) -> None:

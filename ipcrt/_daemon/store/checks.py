@@ -6,12 +6,19 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager
 from typing import BinaryIO
 
+import msgspec
+
 from ipcrt._base.home import Home
-from ipcrt._daemon.store import database, last_commit, space, stamp, wal
-from ipcrt._daemon.store.damage import Damage, explaining_errors
+from ipcrt._daemon.store import database, last_commit, space, stamp, tables, wal
 from ipcrt._daemon.store.last_commit import Record
-from ipcrt._daemon.store.stamp import Stamp
+from ipcrt._daemon.store.tables import Damage
 from ipcrt.errors import StoreError
+
+# SQLite's errors that say nothing about what is in the file.
+_NOT_DAMAGE = tuple(
+    f"SQLITE_{name}"
+    for name in ("BUSY", "CANTOPEN", "FULL", "IOERR", "LOCKED", "PERM", "PROTOCOL", "READONLY")
+)
 
 
 @contextmanager
@@ -29,9 +36,10 @@ def open_whole(home: Home, starting: bool = False) -> Iterator[sqlite3.Connectio
             _refuse_if((_find_replaced_file if is_live else _find_bad_log)(path, record), home)
         records = record, last_commit.read(home.store_id_path)  # first, as commits may go on
         stored = stack.enter_context(closing(database.connect_checked(path)))
+        stored.execute("BEGIN")  # All that is read from here on is of one instant.
         _refuse_if(find_mismatch(stored, file, record), home)
         for each in records:
-            _refuse_if(_find_missing_commits(stamp.read(stored), each), home)
+            _refuse_if(_find_missing_commits(stored, each), home)
         yield stored
 
 
@@ -47,6 +55,27 @@ def check(home: Home, is_running: bool) -> None:
     with open_whole(home), last_commit.probe_writer(home) as has_writer:
         if is_running and not has_writer:
             raise StoreError(f"{home.data_path} has been replaced under the running system")
+
+
+@contextmanager
+def explaining_errors(home: Home) -> Iterator[None]:
+    """Turn whatever goes wrong in reading the store into a StoreError that says what to do."""
+    path = home.store_path
+    try:
+        yield
+    except OSError as error:
+        raise StoreError(f"cannot read {error.filename}: {error.strerror}") from None
+    except (Damage, sqlite3.Error, msgspec.MsgspecError, UnicodeDecodeError, TypeError) as error:
+        if getattr(error, "sqlite_errorname", "").startswith(_NOT_DAMAGE):
+            raise StoreError(
+                f"cannot read {path}: {error}; check the disk, the rights to the folder, and that "
+                "no other program has the file open"
+            ) from None
+        raise StoreError(
+            f"the store {path} is damaged ({error}), and has been left untouched. Restore a "
+            "backup or, to start with no messages, move store.db away and run "
+            f"{home.accept_loss_command}"
+        ) from None
 
 
 def _refuse_if(reason: str | None, home: Home) -> None:
@@ -82,20 +111,22 @@ def find_mismatch(stored: sqlite3.Connection, file: BinaryIO, record: Record) ->
         return foreign if record.store_id and wal.has_contents(file.name) else None
     alone = stamp.read_checkpointed(file.fileno(), offset)
     with_log = stamp.read(stored)
-    if alone.id == with_log.id and alone.last_commit > with_log.last_commit:
+    if alone.id == with_log.id and alone.version > with_log.version:
         return "its -wal file ends before a commit that has been copied from it"
     is_older = with_log.id == record.store_id and (
-        alone.last_commit < record.last_checkpoint <= with_log.last_commit
+        alone.version < record.checkpointed <= with_log.version
     )
     return foreign if record.store_id and (is_older or alone.id != with_log.id) else None
 
 
-def _find_missing_commits(found: Stamp, record: Record) -> str | None:
+def _find_missing_commits(stored: sqlite3.Connection, record: Record) -> str | None:
     """A store without an id is a backup, or of format 1, and so has been put here on purpose."""
+    found = stamp.read(stored)
     if not (found.id and record.store_id):
         return None
     if found.id != record.store_id:
         return "it is not the store that this home had"
-    if found.last_commit < record.last_commit:
-        return f"it has {found.last_commit:,} of the {record.last_commit:,} commits that were made"
-    return None
+    is_whole = found.version >= record.version
+    if found.version == record.version and record.manifest:
+        is_whole = tables.has_manifest(stored, record.manifest)
+    return None if is_whole else "it lacks the last commit that was made"

@@ -1,6 +1,9 @@
 """The one connection that writes the store: its transactions and its checkpoints.
 
-Each commit has a number, which goes into the stamp and then into `last-commit`.
+`last-commit` names something that only the last commit wrote, which a start then looks for. That
+is the row that the commit added to `manifests` if it removed none, and otherwise a new version of
+the stamp, which costs one more page in the log. The commits on each side of a checkpoint always
+write the stamp, so part of a log never passes for the whole when it is laid over store.db.
 """
 
 import logging
@@ -8,8 +11,6 @@ import secrets
 import sqlite3
 import time
 from contextlib import suppress
-
-from msgspec.structs import replace
 
 from ipcrt._base.home import Home
 from ipcrt._daemon.store import database, last_commit, stamp, wal
@@ -29,7 +30,7 @@ _SETTINGS = """
     PRAGMA journal_size_limit = 16777216;
 """
 _CHECKPOINT_PAGES = 1024
-_CHECK_CONTENTS_SECONDS = 0.001  # At each commit the check would slow a fast disk.
+_CHECK_EVERY_SECONDS = 0.001  # Reading the files at each commit would slow a fast disk.
 # Connections that must outlive the process's Python objects, since closing one makes a checkpoint.
 _left_open: list[sqlite3.Connection] = []
 
@@ -38,26 +39,27 @@ class Commits:
     def __init__(self, home: Home) -> None:
         """Migrates a store of an earlier format, and gives a new or restored one its id."""
         self._record_files, self._boot = RecordFiles(home), last_commit.this_boot()
-        self._set_record(replace(last_commit.read(home.last_commit_path), inodes=(0, 0, 0)))
+        self._record = last_commit.read(home.last_commit_path)
+        self._record.inodes = 0, 0, 0
+        self._write_record()
         wal.sync_leftovers(home.store_path)
         self.database = database.connect(home.store_path, writable=True)
         _left_open.append(self.database)
         self.database.executescript(_SETTINGS)
         self.execute = self.database.cursor().execute
         database.migrate(self.database)
-        self._id, self._last_commit = stamp.read(self.database)
+        self._id, self._version = stamp.read(self.database)
         self._stamp_offset = stamp.offset(self.database)
         self.files = OpenFiles(home.store_path)
-        self._next_contents_check = 0.0
+        self._next_contents_check = self._next_log_check = 0.0
+        self._must_stamp = True
         if not self._id:
             self._record = Record()  # The old one may tell of the store that this one replaces.
-            self._record_files.write_durably(self._record.encode())
+            self._record_files.write_durably(self._record)
             self._id = secrets.randbits(63) + 1
-            self.execute(*stamp.put(self._id, self._last_commit))
-        self._record_start()
-
-    def _record_start(self) -> None:
         # The id must be in store.db itself, or the loss of the log would pass for a restore.
+        with suppress(sqlite3.Error):
+            self.commit()
         with suppress(sqlite3.Error):
             self._copy_log()
         if stamp.read_checkpointed(self.files.database, self._stamp_offset).id != self._id:
@@ -65,18 +67,15 @@ class Commits:
                 f"cannot make a checkpoint in {self.files.path}; check the disk, and that no "
                 "other program has the file open"
             )
-        self._record = replace(
-            self._record, store_id=self._id, last_commit=self._last_commit, inodes=self.files.inodes
-        )
+        self._record.store_id, self._record.inodes = self._id, self.files.inodes
         self._record_durably()
 
-    def _set_record(self, record: Record) -> None:
-        self._record = record
-        self._record_files.write(record.encode())
+    def _write_record(self) -> None:
+        self._record_files.write(self._record.encode())
 
     def _record_durably(self) -> None:
         try:
-            self._record_files.write_durably(self._record.encode())
+            self._record_files.write_durably(self._record)
         except OSError as error:  # A full disk must not keep the queues from being drained.
             log.error("cannot record the last commit of %s: %s", self.files.path, error.strerror)
 
@@ -85,35 +84,40 @@ class Commits:
         self.files.check_in_place()
         if time.monotonic() >= self._next_contents_check:
             self._check_contents()
-            self._next_contents_check = time.monotonic() + _CHECK_CONTENTS_SECONDS
+            self._next_contents_check = time.monotonic() + _CHECK_EVERY_SECONDS
 
     def _check_contents(self) -> None:
         self.files.check_log_kept()
-        store_id, commit = stamp.read_checkpointed(self.files.database, self._stamp_offset)
-        if store_id != self._id or commit < self._record.last_checkpoint:
+        store_id, version = stamp.read_checkpointed(self.files.database, self._stamp_offset)
+        if store_id != self._id or version < self._record.checkpointed:
             raise StoreError(f"{self.files.path} has been emptied or overwritten")
 
-    def begin(self, script: str | None = None) -> None:
-        """Open a transaction, and do all of its commit that does not depend on its changes."""
-        if script:  # Python would commit an open transaction before it ran a script.
-            self.database.executescript(f"BEGIN IMMEDIATE; {script}")
-        else:
-            self.execute("BEGIN IMMEDIATE")
-        self.execute(*stamp.put(self._id, self._last_commit + 1))
-        self._next_record = replace(self._record, last_commit=self._last_commit + 1)
-        self._next_encoded = self._next_record.encode()
+    def commit(self, manifest: int = 0) -> None:
+        """`manifest` is a row that the open transaction added to `manifests`, removing none.
 
-    def commit(self) -> None:
-        self.execute("COMMIT")
-        self._record_files.write(self._next_encoded)
-        self._record = self._next_record
-        self._last_commit += 1
+        With no transaction open, this commits the stamp alone.
+        """
+        if manifest and not self._must_stamp:
+            self.execute("COMMIT")
+            self._record_files.write(manifest.to_bytes(8, "little"))
+            self._record.manifest = manifest
+        else:
+            self.execute(*stamp.put(self._id, self._version + 1))
+            if self.database.in_transaction:
+                self.execute("COMMIT")
+            self._version += 1
+            self._record.manifest, self._record.version = 0, self._version
+            self._write_record()
+            self._must_stamp = False
 
     def roll_back(self) -> None:
         with suppress(sqlite3.Error):
             self.database.rollback()
 
     def checkpoint_if_due(self) -> None:
+        if (now := time.monotonic()) < self._next_log_check:
+            return
+        self._next_log_check = now + _CHECK_EVERY_SECONDS
         if self.files.logged_pages() >= _CHECKPOINT_PAGES:
             with suppress(sqlite3.Error, StoreError):  # It is due again after the next commit.
                 self.checkpoint()
@@ -126,14 +130,18 @@ class Commits:
 
     def _copy_log(self, mode: str = "PASSIVE") -> bool:
         """Returns whether store.db now holds all of the log, which stays as it is."""
+        if self._record.manifest:
+            with suppress(sqlite3.Error):  # On a full disk, only the checkpoint can make room.
+                self.commit()
+        self._must_stamp = True
         if self.files.logged_pages():
-            self._set_record(replace(self._record, checkpoint_boot=self._boot))
+            self._record.checkpoint_boot = self._boot
+            self._write_record()
             [(busy, logged, copied)] = self.execute(f"PRAGMA wal_checkpoint({mode})").fetchall()
             if busy or copied < logged:
                 return False
-        self._set_record(
-            replace(self._record, last_checkpoint=self._last_commit, checkpoint_boot=0)
-        )
+        self._record.checkpointed, self._record.checkpoint_boot = self._version, 0
+        self._write_record()
         return True
 
     def close(self) -> None:

@@ -7,16 +7,7 @@ from pathlib import Path
 
 from ipcrt._base.home import Home, sync_path_to
 from ipcrt._daemon.store import stamp, tables, wal
-from ipcrt._daemon.store.damage import Damage
-from ipcrt._daemon.store.tables import QueueDefinition as QueueDefinition
-from ipcrt._daemon.store.tables import Statement as Statement
-from ipcrt._daemon.store.tables import drop_queue as drop_queue
-from ipcrt._daemon.store.tables import drop_state as drop_state
-from ipcrt._daemon.store.tables import put_queue as put_queue
-from ipcrt._daemon.store.tables import put_state as put_state
-from ipcrt._daemon.store.tables import read_queues as read_queues
-from ipcrt._daemon.store.tables import read_state as read_state
-from ipcrt._daemon.store.tables import restore_messages as restore_messages
+from ipcrt._daemon.store.tables import Damage
 from ipcrt.errors import StoreError
 
 FORMAT = 2
@@ -61,11 +52,6 @@ def _check_format(database: sqlite3.Connection, path: str) -> None:
             f"the store {path} has format {version}, which is newer than this ipcrt's ({FORMAT}), "
             "and has been left untouched. Upgrade ipcrt to open it"
         )
-
-
-def check_pages(database: sqlite3.Connection) -> None:
-    if (result := database.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
-        raise Damage(" ".join(result.decode().split()))
 
 
 def create_if_new(home: Home) -> None:

@@ -12,39 +12,37 @@ import os
 import struct
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-
-import msgspec
 
 from ipcrt._base.home import Home, sync
 from ipcrt.errors import StoreError
 
 log = logging.getLogger("ipcrt.store")
 
-_FIELDS = struct.Struct("<7Q")
+_SEALED = struct.Struct("<7Q")  # the fields under the CRC
 _LOCK_TIMEOUT_SECONDS = 10.0
 
 
-class Record(msgspec.Struct, frozen=True):
+@dataclass(slots=True)
+class Record:
     """All zeros says nothing of any store."""
 
+    # The row that the last commit added to `manifests`, or 0 if it wrote the stamp. The CRC leaves
+    # this out, so that it can be written alone.
+    manifest: int = 0
     store_id: int = 0
-    last_commit: int = 0
-    last_checkpoint: int = 0  # the last commit that store.db is known to hold without its log
+    version: int = 0  # of the stamp
+    checkpointed: int = 0  # the version that store.db is known to hold without its log
     checkpoint_boot: int = 0  # the boot in which a checkpoint began that has not finished
-    inodes: tuple[int, ...] = (0, 0, 0)  # of the files that are open, in the order of wal.files_of
+    inodes: Sequence[int] = (0, 0, 0)  # of the open files, in the order of wal.files_of
 
     def encode(self) -> bytes:
-        fields = _FIELDS.pack(
-            self.store_id,
-            self.last_commit,
-            self.last_checkpoint,
-            self.checkpoint_boot,
-            *self.inodes,
-        )
-        return fields + zlib.crc32(fields).to_bytes(4, "little")
+        fields = self.store_id, self.version, self.checkpointed, self.checkpoint_boot
+        sealed = _SEALED.pack(*fields, *self.inodes)
+        return self.manifest.to_bytes(8, "little") + sealed + struct.pack("<I", zlib.crc32(sealed))
 
 
 def this_boot() -> int:
@@ -58,8 +56,9 @@ def read(path: str) -> Record:
     """A record that is missing, or that a power cut has torn, says nothing."""
     with suppress(FileNotFoundError, struct.error):
         data = Path(path).read_bytes()
-        store_id, commit, checkpoint, boot, *inodes = _FIELDS.unpack_from(data)
-        if (record := Record(store_id, commit, checkpoint, boot, tuple(inodes))).encode() == data:
+        record = Record(*struct.unpack_from("<5Q", data))
+        record.inodes = struct.unpack_from("<40x3Q", data)
+        if record.encode() == data:
             return record
     return Record()
 
@@ -104,7 +103,7 @@ class RecordFiles:
         self._failing = False
 
     def write(self, encoded: bytes) -> None:
-        """To `last-commit`. A commit stands if this fails, as a lagging record refuses nothing."""
+        """Overwrite the start of `last-commit`. If that fails it lags, which refuses nothing."""
         try:
             os.pwrite(self._fds[0], encoded, 0)
         except OSError as error:
@@ -114,10 +113,10 @@ class RecordFiles:
         else:
             self._failing = False
 
-    def write_durably(self, encoded: bytes) -> None:
+    def write_durably(self, record: Record) -> None:
         """To both files. Raises OSError."""
         for fd in self._fds:
-            os.pwrite(fd, encoded, 0)
+            os.pwrite(fd, record.encode(), 0)
             os.fsync(fd)
         with suppress(PermissionError):  # Then no file was made in the home.
             sync(self._home.path)

@@ -1,4 +1,4 @@
-"""Going on, at the operator's word, with what is left of a store that was refused."""
+"""`ipcrt accept-loss`: going on with what is left of a store that was refused."""
 
 import os
 import sqlite3
@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 from ipcrt._base.home import Home, sync
 from ipcrt._daemon.store import checks, database, last_commit, wal
-from ipcrt._daemon.store.damage import Damage, explaining_errors
+from ipcrt._daemon.store.tables import Damage
 from ipcrt.errors import Conflict, StoreError
 
 
@@ -39,12 +39,13 @@ def _start_afresh(home: Home) -> str:
 def _keep_what_is_left(home: Home) -> str:
     path, log_path, index_path = wal.files_of(os.path.realpath(home.store_path))
     copy = f"{path}.new"
-    with explaining_errors(home):
+    with checks.explaining_errors(home):
         if not os.path.getsize(path):
             raise Damage("it is empty")
         use_log = _log_fits(home)
         with closing(database.connect_checked(path, ignore_log=not use_log)) as stored:
-            database.check_pages(stored)
+            if (result := stored.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
+                raise Damage(" ".join(result.decode().split()))
             try:
                 database.copy_as_backup(stored, copy)
             except sqlite3.Error as error:

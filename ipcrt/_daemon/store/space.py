@@ -88,7 +88,8 @@ class Space:
         step = BALLAST_BYTES // 4 if pressed else _RECLAIM_STEP
         self._commits.check()
         with self._database:  # It rolls back after an error.
-            self._commits.begin(f"PRAGMA incremental_vacuum({step // PAGE_BYTES})")
+            vacuum = f"PRAGMA incremental_vacuum({step // PAGE_BYTES})"
+            self._database.executescript(f"BEGIN IMMEDIATE; {vacuum}")
             self._commits.commit()
         finished = free <= step
         self._commits.checkpoint("TRUNCATE" if finished else "PASSIVE")

@@ -1,15 +1,11 @@
-"""The stamp: one row with the store's id and the number of its last commit.
-
-Every commit rewrites it, so it tells which store a file is, and how much of its log is sound.
-"""
+"""The stamp: one row with the store's id, and a version that rises whenever the row is written."""
 
 import os
 import sqlite3
 import struct
 from typing import NamedTuple
 
-from ipcrt._daemon.store.damage import Damage
-from ipcrt._daemon.store.tables import Statement
+from ipcrt._daemon.store.tables import Damage, Statement
 
 SCHEMA = "CREATE TABLE stamp (data BLOB NOT NULL); INSERT INTO stamp VALUES (zeroblob(16));"
 _LAYOUT = struct.Struct("<QQ")
@@ -17,11 +13,11 @@ _LAYOUT = struct.Struct("<QQ")
 
 class Stamp(NamedTuple):
     id: int  # 0 until a dispatcher first opens the store, and in a backup
-    last_commit: int
+    version: int
 
 
-def put(store_id: int, last_commit: int) -> Statement:
-    return "UPDATE stamp SET data = ?", (bytearray(_LAYOUT.pack(store_id, last_commit)),)
+def put(store_id: int, version: int) -> Statement:
+    return "UPDATE stamp SET data = ?", (_LAYOUT.pack(store_id, version),)
 
 
 def read(database: sqlite3.Connection) -> Stamp:

@@ -11,7 +11,6 @@ from contextlib import closing
 import msgspec
 
 from ipcrt._core import lib
-from ipcrt._daemon.store.damage import Damage
 from ipcrt._protocol.settings import QueueSettings
 
 SCHEMA = """
@@ -22,8 +21,12 @@ SCHEMA = """
     CREATE TABLE state (key TEXT PRIMARY KEY, value BLOB NOT NULL, checksum INT NOT NULL)
         WITHOUT ROWID;
 """
-LAST_PIECE: int = (1 << lib.IPCRT_PIECE_BITS) - 1
+_LAST_PIECE = (1 << lib.IPCRT_PIECE_BITS) - 1
 Statement = tuple[str, tuple[object, ...]]
+
+
+class Damage(Exception):
+    """The store's contents are wrong, as opposed to unreadable for the moment."""
 
 
 class QueueDefinition(msgspec.Struct):
@@ -92,9 +95,17 @@ def restore_messages(database: sqlite3.Connection) -> None:
     lib.ipcrt_restore_finish()
 
 
+def has_manifest(database: sqlite3.Connection, row: int) -> bool:
+    return bool(database.execute("SELECT 1 FROM manifests WHERE id = ?", (row,)).fetchall())
+
+
+def rows_of_pack(row: int) -> tuple[int, int]:
+    """The first and last row ids of the pack that has `row`."""
+    return row & ~_LAST_PIECE, row | _LAST_PIECE
+
+
 def pieces_of(database: sqlite3.Connection, pack: int) -> Iterator[bytes]:
-    first = pack << lib.IPCRT_PIECE_BITS
     query = "SELECT CAST(data AS BLOB) FROM pieces WHERE id BETWEEN ? AND ? ORDER BY id"
-    with closing(database.execute(query, (first, first | LAST_PIECE))) as rows:
+    with closing(database.execute(query, rows_of_pack(pack << lib.IPCRT_PIECE_BITS))) as rows:
         for (data,) in rows:
             yield data or b""

@@ -19,7 +19,7 @@ from ipcrt._core import ffi, lib
 from ipcrt._daemon.store import tables
 from ipcrt._daemon.store.commits import Commits
 from ipcrt._daemon.store.space import Space
-from ipcrt._daemon.store.tables import LAST_PIECE, Statement
+from ipcrt._daemon.store.tables import Statement
 from ipcrt.errors import StoreError
 
 log = logging.getLogger("ipcrt.store")
@@ -29,13 +29,6 @@ _PUT = {
     lib.IPCRT_PUT_MANIFEST: "INSERT OR REPLACE INTO manifests VALUES (?, ?)",
     lib.IPCRT_PUT_KEYS: "INSERT OR REPLACE INTO keys VALUES (?, ?)",
 }
-_DROP_PACK = {
-    lib.IPCRT_DROP_PIECES: "DELETE FROM pieces WHERE id BETWEEN ? AND ?",
-    lib.IPCRT_DROP_MANIFESTS: "DELETE FROM manifests WHERE id BETWEEN ? AND ?",
-}
-
-# Without an adapter, sqlite3 searches each buffer for one, which costs more than the insert.
-sqlite3.register_adapter(ffi.buffer, memoryview)
 
 # Statements that are retried until they are committed; one provisional statement, which is
 # committed with its batch or not at all; or a task to run after the batch.
@@ -52,7 +45,7 @@ class Writer:
             raise StoreError(f"cannot open {home.store_path} for writing: {error}") from None
         self._database, self._execute = self.commits.database, self.commits.execute
         self._failure: Exception | None = None  # of the last commit
-        self.notes: dict[int, Note] = {}
+        self._notes: dict[int, Note] = {}
         self._note_numbers = itertools.count(1)
         self._on_freed = on_freed
         self._retried: list[Statement] = []
@@ -76,15 +69,15 @@ class Writer:
     def add_note(self, note: Note) -> int:
         """Add to the batch that is gathering. An IPCRT_NOTED notice gives the number back."""
         number = next(self._note_numbers)
-        self.notes[number] = note
+        self._notes[number] = note
         lib.ipcrt_journal_note(number)
         return number
 
     def withdraw_provisional(self) -> list[int]:
         """Drop the provisional notes that no batch has taken yet, and return their numbers."""
-        numbers = [number for number, note in list(self.notes.items()) if isinstance(note, tuple)]
+        numbers = [number for number, note in list(self._notes.items()) if isinstance(note, tuple)]
         for number in numbers:
-            del self.notes[number]
+            del self._notes[number]
         return numbers
 
     def _run(self) -> None:
@@ -101,25 +94,24 @@ class Writer:
                     self._tasks.pop()()
             lib.ipcrt_batch_finish(status)
             self.commits.checkpoint_if_due()
-            if status == lib.IPCRT_DONE:
-                try:
-                    self.commits.begin()
-                except sqlite3.Error:  # The next batch tries again, and reports it.
-                    self.commits.roll_back()
+            try:
+                self._execute("BEGIN IMMEDIATE")
+            except sqlite3.Error:  # The next batch tries again, and reports it.
+                continue
 
     def _commit(self) -> int:
         committing = False
         try:
             self.commits.check()
             if not self._database.in_transaction:
-                self.commits.begin()
+                self._execute("BEGIN IMMEDIATE")
             changes = self._database.total_changes
-            self._write_batch()
+            manifest = self._write_batch()
             committing = True
             if self._database.total_changes == changes:
                 self._database.rollback()
             else:
-                self.commits.commit()
+                self.commits.commit(manifest)
         except (sqlite3.Error, OSError, StoreError) as error:
             if str(error) != str(self._failure):
                 log.error("the store cannot be written, so persistent sends are refused: %s", error)
@@ -131,36 +123,44 @@ class Writer:
             # A commit that ran out of room never wrote its last frame; any other may have.
             full = getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_FULL
             full |= getattr(error, "errno", None) == errno.ENOSPC
-            return int(lib.IPCRT_UNKNOWN if committing and not full else lib.IPCRT_NOT_STORED)
+            return lib.IPCRT_UNKNOWN if committing and not full else lib.IPCRT_NOT_STORED
         self._retried.clear()
         self._failure = None
-        return int(lib.IPCRT_DONE)
+        return lib.IPCRT_DONE
 
-    def _write_batch(self) -> None:
-        write, execute, written = self._write, self._execute, 0
+    def _write_batch(self) -> int:
+        """Returns a row that the batch adds to `manifests` if it removes none, or else 0."""
+        write, execute = self._write, self._execute
+        written = manifest = 0
+        adds_messages = removes_manifests = False
         while lib.ipcrt_batch_next(write):
-            if statement := _PUT.get(write.kind):
-                execute(statement, (write.row, ffi.buffer(write.data, write.size)))
-                written += write.size
+            kind, row, size = write.kind, write.row, write.size
+            if kind in _PUT:
+                execute(_PUT[kind], (row, ffi.buffer(write.data, size)))
+                written += size
+                if kind == lib.IPCRT_PUT_PIECE:
+                    adds_messages = True
+                elif kind == lib.IPCRT_PUT_MANIFEST:
+                    manifest = row
+            elif kind == lib.IPCRT_PUT_NOTE:
+                self._take_note(row)
+            elif kind == lib.IPCRT_DROP_KEYS:
+                execute("DELETE FROM keys WHERE id <= ?", (row,))
+            elif kind == lib.IPCRT_DROP_MANIFESTS:
+                execute("DELETE FROM manifests WHERE id BETWEEN ? AND ?", tables.rows_of_pack(row))
+                removes_manifests = True
+            elif kind == lib.IPCRT_DROP_PIECES:
+                self._drop_pieces(row)
             else:
-                self._apply(write)
+                self._compact(row, write.data)
         for statement, values in self._retried + self._provisional:
             execute(statement, values)
-        if lib.ipcrt_batch_adds_messages():
+        if adds_messages:
             self.space.reserve(written)
-
-    def _apply(self, write: Any) -> None:
-        if write.kind == lib.IPCRT_PUT_NOTE:
-            self._take_note(write.row)
-        elif write.kind == lib.IPCRT_DROP_KEYS:
-            self._execute("DELETE FROM keys WHERE id <= ?", (write.row,))
-        elif write.kind == lib.IPCRT_COMPACT:
-            self._compact(write.row, write.data)
-        else:
-            self._drop_pack(write.kind, write.row)
+        return 0 if removes_manifests else manifest
 
     def _take_note(self, number: int) -> None:
-        note = self.notes.pop(number, [])
+        note = self._notes.pop(number, [])
         if callable(note):
             self._tasks.append(note)
         elif isinstance(note, tuple):
@@ -168,14 +168,14 @@ class Writer:
         else:
             self._retried += note
 
-    def _drop_pack(self, kind: int, row: int) -> None:
-        self._execute(_DROP_PACK[kind], (row & ~LAST_PIECE, row | LAST_PIECE))
-        if kind == lib.IPCRT_DROP_PIECES:
-            self._on_freed()
+    def _drop_pieces(self, row: int) -> None:
+        self._execute("DELETE FROM pieces WHERE id BETWEEN ? AND ?", tables.rows_of_pack(row))
+        self._on_freed()
 
     def _compact(self, row: int, keep: Any) -> None:
+        """Rewrite a pack as one piece, with only the slots that `keep` flags."""
         pack = row >> lib.IPCRT_PIECE_BITS
         data = bytearray().join(tables.pieces_of(self._database, pack))
         size = lib.ipcrt_piece_compact(ffi.from_buffer(data), len(data), pack, keep)
-        self._drop_pack(lib.IPCRT_DROP_PIECES, row)
+        self._drop_pieces(row)
         self._execute(_PUT[lib.IPCRT_PUT_PIECE], (row, memoryview(data)[:size]))

@@ -25,7 +25,7 @@ def start_and_stop(home, begin_counting):
 def checkpoint(home, begin_counting):
     """The commit changes pages on both sides of the stamp's."""
     commits = Commits(home)
-    commits.begin()
+    commits.execute("BEGIN")
     for number in range(3):
         commits.execute(*tables.put_state(f"added {number}", bytes([number]) * 3000))
     commits.commit()

@@ -14,6 +14,7 @@ from daemon.store.helpers import bodies, numbered, restarted, send_once_recovere
 from ipcrt._base.home import Home
 from ipcrt._daemon.store import loss
 from ipcrt._daemon.store.backup import back_up
+from ipcrt._daemon.store.commits import Commits
 from support import PATIENCE, System
 
 CONFIG = "[queue.jobs]"
@@ -296,3 +297,41 @@ def test_a_stop_does_not_wait_for_acks_that_have_no_store_to_go_to(system):
         app.flush()
     assert system.stop() == 0
     assert_start_refused(system)
+
+
+def test_a_log_that_ends_after_any_earlier_commit_is_refused(system, tmp_path):
+    """Sends and acks are recorded in different ways, so each must show after the other."""
+    app, log, ends = system.connect(), system.home / "data" / "store.db-wal", []
+    app.send_many("jobs", SENT * 5)  # Now the end of the file is the end of the log.
+    for number, step in enumerate(["send", "send", "ack", "ack", "send", "ack", "send"]):
+        ends.append(log.stat().st_size)
+        if step == "send":
+            app.send("jobs", b"more")
+        else:
+            app.recv("jobs").ack()
+            app.flush()
+        home = shutil.copytree(system.home, tmp_path / str(number), ignore=NO_SOCKET)
+        assert log.stat().st_size > ends[-1]
+        assert kill_points.rows(Home(home))
+        for end in reversed(ends):
+            os.truncate(home / "data" / "store.db-wal", end)
+            (home / "data" / "store.db-shm").unlink()
+            assert_refused(home)
+
+
+def test_part_of_a_log_is_never_laid_over_its_own_checkpoint(copy_of):
+    home = Home(copy_of("stopped"))
+    log, commits = Path(f"{home.store_path}-wal"), Commits(home)
+    for row in (1 << 40, 2 << 40, 3 << 40):
+        end = log.stat().st_size
+        commits.execute("BEGIN")
+        commits.execute("INSERT INTO manifests VALUES (?, zeroblob(3000))", (row,))
+        commits.commit(row)
+    commits.checkpoint()
+    killed = shutil.copytree(home.path, Path(home.path).with_name("killed"))
+    commits.close()
+    os.truncate(killed / "data" / "store.db-wal", end)
+    for name in ("store.db-shm", "last-commit"):  # as after a power cut
+        (killed / "data" / name).unlink()
+    with pytest.raises(ipcrt.StoreError, match="ends before a commit that has been copied"):
+        kill_points.rows(Home(killed))

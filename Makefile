@@ -37,6 +37,7 @@ lint: build
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
 	$(BIN)/clang-format --dry-run --Werror $(C_SOURCES) $(C_TESTS)
 	$(BIN)/python tests/project/c_layers.py
 

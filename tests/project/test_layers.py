@@ -1,61 +1,58 @@
-"""Imports point one way."""
+"""The Python layers, the public surface above them, and the checks that keep both so."""
 
-import ast
+import pkgutil
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import ipcrt
-
-# A part may import those in the rows above its own.
-LAYERS = [
-    "errors",
-    "_core cgroups home signals strangers text",
-    "_glue exit_codes kernel log_stream names owner",
-    "origin settings",
-    "config control store",
-    "admin links logs policy",
-    "client counters",
-    "aio supervisor",
-    "bridge dispatcher gateways metrics runtime",
-    "cli queue",
-    "__init__ __main__",
-]
-LEVELS = {part: level for level, row in enumerate(LAYERS) for part in row.split()}
-# The default home starts on demand, and the function that starts it is imported only then.
-UPWARD = {("client", "runtime")}
-ROOT = Path(ipcrt.__file__).parent
+from support.paths import CHECKOUT
 
 
-def imported_names(path):
-    for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.Import):
-            yield from (alias.name for alias in node.names)
-        elif isinstance(node, ast.ImportFrom):
-            assert not node.level, f"{path} has a relative import"
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
-
-
-def imports_between_parts():
-    """The public names, such as `ipcrt.connect`, belong to no part."""
-    for path in ROOT.rglob("*.py"):
-        part = path.relative_to(ROOT).with_suffix("").parts[0]
-        assert part in LEVELS, f"give {part} a layer"
-        for name in imported_names(path):
-            other = name.removeprefix("ipcrt.").partition(".")[0]
-            if name.startswith("ipcrt.") and other in LEVELS and other != part:
-                yield part, other
-
-
-def test_each_part_imports_only_those_beneath_it():
-    pairs = set(imports_between_parts())
-    assert {(part, other) for part, other in pairs if LEVELS[other] >= LEVELS[part]} == UPWARD
-    assert not {part for part, other in pairs if other == "dispatcher"}
+def test_only_aio_and_errors_are_public_modules():
+    names = {module.name for module in pkgutil.iter_modules(ipcrt.__path__)}
+    assert {name for name in names if not name.startswith("_")} == {"aio", "errors"}
 
 
 def test_importing_ipcrt_loads_nothing_that_only_the_runtime_needs():
     program = "import ipcrt, sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
-    parts = ("bridge", "cli", "config", "dispatcher", "gateways", "links", "store", "supervisor")
-    unwanted = {"asyncio", "sqlite3", "ssl", "typer", *(f"ipcrt.{part}" for part in parts)}
-    assert not unwanted.intersection(loaded)
+    parts = "ipcrt._cli", "ipcrt._config", "ipcrt._daemon"
+    assert not {"asyncio", "sqlite3", "ssl", "typer", *parts}.intersection(loaded)
+
+
+@pytest.mark.parametrize(
+    ("file", "imported", "contract"),
+    [
+        ("_base/text.py", "ipcrt._daemon.store", "The package's layers"),
+        ("_client/operation.py", "ipcrt._client.app", "in a circle of imports"),
+    ],
+)
+def test_lint_refuses_an_import_upward_or_in_a_circle(tmp_path, file, imported, contract):
+    shutil.copytree(CHECKOUT / "ipcrt", tmp_path / "ipcrt")
+    shutil.copy(CHECKOUT / "pyproject.toml", tmp_path)
+    with (tmp_path / "ipcrt" / file).open("a") as source:
+        source.write(f"import {imported}\n")
+    command = [Path(sys.executable).with_name("lint-imports"), "--no-cache"]
+    lint = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert lint.returncode == 1 and f"{contract} BROKEN" in lint.stdout
+
+
+def test_mypy_checks_calls_into_c(tmp_path):
+    (tmp_path / "calls.py").write_text(
+        "from _core import ffi, lib\n"
+        "notice = ffi.new('struct ipcrt_notice *')\n"
+        "lib.ipcrt_next_notice(notice)\n"
+        "lib.ipcrt_queue_purge(notice)\n"
+        "lib.ipcrt_scan()\n"
+        "notice.no_such_field\n"
+        "lib.IPCRT_NO_SUCH_CONSTANT\n"
+    )
+    shutil.copy(CHECKOUT / "ipcrt" / "_core.pyi", tmp_path)
+    command = [sys.executable, "-m", "mypy", "calls.py"]
+    report = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    flagged = [line.split(":")[1] for line in report.splitlines() if ": error:" in line]
+    assert flagged == ["4", "5", "6", "7"]

@@ -12,6 +12,7 @@ import ipcrt
 from bench.distance import distant_hosts
 from daemon.links.wire import HERE, LOOPBACK, Wire
 from ipcrt._base.home import Home
+from ipcrt._base.processes import BRIDGE_MANAGER
 from ipcrt._daemon.links.bridge.identity import KeyFile
 from ipcrt._daemon.store import loss
 from ipcrt._protocol import admin, control, counters
@@ -58,11 +59,7 @@ class Site(System):
     def kill_bridge_manager(self):
         def find():
             with contextlib.suppress(psutil.NoSuchProcess):
-                return [
-                    each
-                    for each in self.processes()
-                    if "ipcrt._daemon.links.bridge" in each.cmdline()
-                ]
+                return [each for each in self.processes() if BRIDGE_MANAGER in each.cmdline()]
 
         wait_until(find, "a bridge manager")[0].kill()
 

@@ -28,9 +28,9 @@ class Lanes:
     def __init__(self, home: Home, link: str) -> None:
         hello = control.Hello(lib.IPCRT_PROTOCOL, LINK_PREFIX + link, QueueSettings())
         self._reconnector = Reconnector(home, hello, 0, reconnects=False)
-        self._asking = False  # Each take ends the dispatcher's offers until it is asked again.
+        self._wants_offers = False  # After each take, the dispatcher must be asked again.
         self._fetching: Operation[None] | None = None
-        self._delivering: Operation[object] | None = None
+        self._sending: Operation[object] | None = None
 
     def open(self) -> Operation[None]:
         yield from self._connect()
@@ -44,14 +44,14 @@ class Lanes:
         while True:
             try:
                 return (yield from self._reconnector.open())
-            except NameTaken:  # The dispatcher has yet to see that the last one has gone.
+            except NameTaken:  # The dispatcher has yet to see that the last connection has gone.
                 if time.monotonic() >= deadline:
                     raise
                 yield from sleep(0.005)
 
     def close(self) -> None:
         self._reconnector.abandon()
-        self._fetching = self._delivering = None
+        self._fetching = self._sending = None
 
     def take(self) -> list[Message] | None:
         """The next outgoing frames."""
@@ -59,7 +59,7 @@ class Lanes:
             self._fetching = None
             frames: list[Message] | None = self.connection.take(self._feed, _AT_ONCE)
             if frames:
-                self._asking = False
+                self._wants_offers = False
                 return frames
             if not self._feed.missing:
                 break
@@ -72,24 +72,24 @@ class Lanes:
         route = connection.routes.get(INBOUND_QUEUE)
         if route and not connection.put(route, draft) and not draft.completion:
             return True
-        self._delivering = sending.send(self._reconnector, draft, connection)
+        self._sending = sending.send(self._reconnector, draft, connection)
         return self.has_room()
 
     def has_room(self) -> bool:
         try:
-            if self._delivering and next(self._delivering, None):
+            if self._sending and next(self._sending, None):
                 return False
         except Error:
             if not self.connection.usable:
                 raise Lost from None
             raise
-        self._delivering = None
+        self._sending = None
         return True
 
-    def attend(self) -> None:
-        """Ends each turn."""
-        if not self._asking:
-            self._asking = self.connection.post(lib.IPCRT_WANT, 0, self._feed.slot)
+    def end_turn(self) -> None:
+        """Ask for more frames, and raise Lost if the dispatcher has ended the connection."""
+        if not self._wants_offers:
+            self._wants_offers = self.connection.post(lib.IPCRT_WANT, 0, self._feed.slot)
         self.connection.poll()
         if not self.connection.usable or self._feed.retired:
             raise Lost

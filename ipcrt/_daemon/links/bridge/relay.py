@@ -115,7 +115,7 @@ class Relay:
             more = not self._writer.unsent and self._transmit()
             if events & _RUNG:
                 dispatcher.woken()
-            self._lanes.attend()
+            self._lanes.end_turn()
         except _FAILURES as error:
             self._fail(error)
             return

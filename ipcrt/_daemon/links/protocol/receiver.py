@@ -58,6 +58,8 @@ class Receiver:
             self.acks_due_at = self._host.now() + ACK_DELAY
 
     def send_acks(self, now: float) -> None:
+        if not self._acks:
+            return
         all_due = self.acks_due_at is not None and now >= self.acks_due_at
         for inbound in list(self._acks if all_due else self._urgent_acks):
             del self._acks[inbound]

@@ -38,7 +38,7 @@ class Brokers(Transport):
     ) -> None:
         self._rules, self._queues, self._definitions = rules, queues, definitions
         self._awaiting_reader: dict[int, list[Call]] = {}  # by the number of the queue
-        loop.on_event[lib.IPCRT_READER_WAITING] = lambda event: self._reader_waits(event.subject)
+        loop.on_notice[lib.IPCRT_READER_WAITING] = lambda notice: self._reader_waits(notice.subject)
         handlers.for_apps(control.AwaitReader, self._await_reader)
         handlers.for_apps(control.Untaken, self._untaken)
 

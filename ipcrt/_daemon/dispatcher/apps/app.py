@@ -27,11 +27,9 @@ LANES_COST: int = lib.IPCRT_OUT_BYTES + (128 << 10)
 
 
 class App:
-    def __init__(
-        self, number: int, connection: Connection, account: Account, slot: Slot, alive_fd: int
-    ) -> None:
+    def __init__(self, connection: Connection, account: Account, slot: Slot, alive_fd: int) -> None:
         """Raises OSError. `handed_over` are the app's ends, which the caller sends and closes."""
-        self.number, self.connection, self.account, self.slot = number, connection, account, slot
+        self.connection, self.account, self.slot = connection, account, slot
         self.name, self.who = connection.who.app, connection.who
         self.id_prefix = secrets.randbits(64)
         self.own_queue: Queue | None = None  # None if it has the name of a standing queue
@@ -57,7 +55,7 @@ class App:
         kernel.seal(lanes, kernel.FIXED_SIZE)
         counters = self.slot.counters("struct ipcrt_app_counters")
         bell, memory = self.bell.fileno(), self.account.memory
-        if core := lib.ipcrt_client_open(self.number, lanes, bell, memory, counters):
+        if core := lib.ipcrt_client_open(self.id_prefix, lanes, bell, memory, counters):
             return core
         raise kernel.last_error()
 
@@ -78,7 +76,6 @@ class Apps:
 
     def __init__(self) -> None:
         self.by_name: dict[str, App] = {}
-        self.by_number: dict[int, App] = {}
         self.by_id_prefix: dict[int, App] = {}
         self.by_connection: dict[Connection, App] = {}
         self.on_connected: list[Callable[[App], None]] = []
@@ -87,12 +84,12 @@ class Apps:
         self.on_left: list[Callable[[App, bool], None]] = []
 
     def add(self, app: App) -> None:
-        self.by_name[app.name] = self.by_number[app.number] = app
-        self.by_id_prefix[app.id_prefix] = self.by_connection[app.connection] = app
+        self.by_name[app.name] = self.by_id_prefix[app.id_prefix] = app
+        self.by_connection[app.connection] = app
 
     def remove(self, app: App) -> None:
-        del self.by_name[app.name], self.by_number[app.number]
-        del self.by_id_prefix[app.id_prefix], self.by_connection[app.connection]
+        del self.by_name[app.name], self.by_id_prefix[app.id_prefix]
+        del self.by_connection[app.connection]
 
 
 class Route:

@@ -1,6 +1,5 @@
 """Apps connecting and leaving: a hello makes a connection an app, until the connection ends."""
 
-import itertools
 import logging
 import os
 import re
@@ -54,8 +53,7 @@ class Lifecycle:
         self._queues, self._definitions = queues, definitions
         self._apps, self._arenas, self._transports = apps, arenas, transports
         self._awaiting_name = Waiters(loop)
-        self._numbers = itertools.count(1)
-        loop.on_event[lib.IPCRT_PROTOCOL_ERROR] = self._protocol_error
+        loop.on_notice[lib.IPCRT_PROTOCOL_ERROR] = self._protocol_error
         handlers.for_anyone(control.Hello, self._hello)
         handlers.for_apps(control.Goodbye, lambda app, _, bye: app.connection.end(bye.orderly))
 
@@ -131,7 +129,7 @@ class Lifecycle:
         slot = self._segment.take()
         try:
             connection.watch_process()
-            app = App(next(self._numbers), connection, account, slot, self._loop.alive_fd)
+            app = App(connection, account, slot, self._loop.alive_fd)
         except OSError as error:
             account.count(-LANES_COST)
             self._segment.free(slot)
@@ -143,9 +141,9 @@ class Lifecycle:
         connection.on_end.append(partial(self._disconnect, app))
         return app
 
-    def _protocol_error(self, event: "_core.CNotice") -> None:
-        if app := self._apps.by_number.get(event.subject):
-            app.connection.expel(ffi.string(event.text).decode())
+    def _protocol_error(self, notice: "_core.CNotice") -> None:
+        if app := self._apps.by_id_prefix.get(notice.subject):
+            app.connection.expel(ffi.string(notice.text).decode())
 
     def _disconnect(self, app: App, orderly: bool) -> None:
         lib.ipcrt_drain(app.core)  # What it sent before it went still counts.

@@ -1,6 +1,6 @@
 """The dispatcher's event loop.
 
-It spends its time in the core's scan, which returns when the core has an event for Python, a
+It spends its time in the core's scan, which returns when the core has a notice for Python, a
 watched descriptor is ready or a timer is due. Only `call_soon` may be used from another thread.
 """
 
@@ -37,14 +37,15 @@ class Loop:
     def __init__(self) -> None:
         self.epoll = select.epoll()
         self.stopping = False
-        self.on_event: dict[int, Callable[[_core.CNotice], None]] = {}  # by its kind
+        self.on_notice: dict[int, Callable[[_core.CNotice], None]] = {}  # by its kind
+        self.on_event = self.on_notice
         self.on_queue_changed: dict[int, Callable[[], None]] = {}  # by a watched queue's number
-        self.on_event[lib.IPCRT_QUEUE_CHANGED] = lambda event: self._queue_changed(event.subject)
+        self.on_notice[lib.IPCRT_QUEUE_CHANGED] = lambda notice: self._queue_changed(notice.subject)
         self._watchers: dict[int, Callable[[], None]] = {}
         self._timers: list[tuple[int, int, Timer]] = []
         self._order = itertools.count()
         self._soon: deque[Callable[[], None]] = deque()
-        self._event = ffi.new("struct ipcrt_notice *")
+        self._notice = ffi.new("struct ipcrt_notice *")
         self._workers = ThreadPoolExecutor(2, "worker")
         self._wake_read, self._wake_write = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)
         self.watch(self._wake_read, self._run_soon)
@@ -101,8 +102,8 @@ class Loop:
         if timeout_ns is not None:
             deadline_ns = min(deadline_ns, time.monotonic_ns() + timeout_ns)
         ready = lib.ipcrt_scan(deadline_ns)
-        while lib.ipcrt_next_notice(self._event):
-            self.on_event[self._event.kind](self._event)
+        while lib.ipcrt_next_notice(self._notice):
+            self.on_notice[self._notice.kind](self._notice)
         for fd, _ in self.epoll.poll(0, 64) if ready else ():
             if action := self._watchers.get(fd):
                 action()

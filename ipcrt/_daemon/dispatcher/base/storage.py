@@ -33,9 +33,9 @@ class Storage:
         self._waiting: dict[int, Then] = {}
         self._tidying = self._recovering = self._more_to_tidy = self._recovered = False
         self._freed = False
-        loop.on_event[lib.IPCRT_NOTED] = lambda event: self._noted(event.subject, event.code)
-        loop.on_event[lib.IPCRT_LOAD] = lambda event: self._load(event.subject)
-        loop.on_event[lib.IPCRT_STORE_FAILED] = lambda _: self._commit_failed()
+        loop.on_notice[lib.IPCRT_NOTED] = lambda notice: self._noted(notice.subject, notice.code)
+        loop.on_notice[lib.IPCRT_LOAD] = lambda notice: self._load(notice.subject)
+        loop.on_notice[lib.IPCRT_STORE_FAILED] = lambda _: self._commit_failed()
         if not self._writer.space.take_on_ballast():
             log.error(
                 "the disk of %s is nearly full, so persistent sends are refused", home.store_path

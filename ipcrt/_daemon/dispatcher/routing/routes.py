@@ -21,7 +21,6 @@ from ipcrt._protocol import control
 from ipcrt._protocol.origin import Origin
 from ipcrt.errors import Error
 
-DURABLE = Kind.STANDING, Kind.DEAD, Kind.TRANSMISSION, Kind.RECEIPTS, Kind.OUTGOING, Kind.REPLICATED
 _LIMITS_OF_ANY_QUEUE = ["its max_bytes", "its size"]
 
 
@@ -51,7 +50,7 @@ class Routes:
         route = Route(app, request, targets)
         if publishing := request.purpose == "publish":
             self._topics.track(route)
-        durable = publishing or targets[0].queue.kind in DURABLE
+        durable = publishing or lib.ipcrt_queue_is_durable(targets[0].queue.core)
         may_persist = durable and not route.synchronous
         opened = control.RouteOpened(
             persistent=may_persist and any(target.persistent for target in targets),

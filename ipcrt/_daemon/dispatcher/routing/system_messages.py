@@ -40,8 +40,8 @@ class SystemMessages:
     def __init__(self, loop: Loop, rules: Rules, queues: Queues, resolver: Resolver) -> None:
         self._rules, self._queues, self._resolver = rules, queues, resolver
         self._id_prefix, self._serials = secrets.randbits(64), itertools.count()
-        loop.on_event[lib.IPCRT_ANSWER] = self._answer
-        loop.on_event[lib.IPCRT_DAMAGED] = self._damaged
+        loop.on_notice[lib.IPCRT_ANSWER] = self._answer
+        loop.on_notice[lib.IPCRT_DAMAGED] = self._damaged
 
     def send(
         self,
@@ -84,29 +84,29 @@ class SystemMessages:
                 to, "ipcrt.arrived" if arrived else "ipcrt.consumed", b"", None, id, persistent
             )
 
-    def _answer(self, event: "_core.CNotice") -> None:
-        origin, outcome = _take_origin(event), event.code
-        id = message_id(origin.id_prefix, event.subject)
-        persistent = bool(event.flags & lib.IPCRT_PERSISTENT)
+    def _answer(self, notice: "_core.CNotice") -> None:
+        origin, outcome = _take_origin(notice), notice.code
+        id = message_id(origin.id_prefix, notice.subject)
+        persistent = bool(notice.flags & lib.IPCRT_PERSISTENT)
         if origin.confirm_to.startswith(f"{names.RECEIPTS_QUEUE}@"):
             body = packets.encode(RemoteAnswer(id, outcome, origin.relay))
             self.send(origin.confirm_to, "ipcrt.answer", body, persistent=persistent)
         elif origin.confirm_to:  # The flag that asks for an answer comes from the sender's lane.
-            arrived = bool(event.flags & lib.IPCRT_CONFIRM_ARRIVED)
+            arrived = bool(notice.flags & lib.IPCRT_CONFIRM_ARRIVED)
             self.answer(origin.confirm_to, id, outcome, arrived, persistent)
 
-    def _damaged(self, event: "_core.CNotice") -> None:
-        origin = _take_origin(event)
+    def _damaged(self, notice: "_core.CNotice") -> None:
+        origin = _take_origin(notice)
         log.error(
             "the stored message %s from %r to %r is damaged, and has been set aside as corrupt; "
             "see `ipcrt dead ls`",
-            message_id(origin.id_prefix, event.subject),
+            message_id(origin.id_prefix, notice.subject),
             origin.sender,
             origin.to,
         )
 
 
-def _take_origin(event: "_core.CNotice") -> Origin:
-    origin = Origin.decode(origin_bytes(event.origin))
-    lib.ipcrt_origin_release(event.origin)
+def _take_origin(notice: "_core.CNotice") -> Origin:
+    origin = Origin.decode(origin_bytes(notice.origin))
+    lib.ipcrt_origin_release(notice.origin)
     return origin

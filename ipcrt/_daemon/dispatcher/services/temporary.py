@@ -37,7 +37,7 @@ class TemporaryQueues:
     ) -> None:
         self._loop, self._rules, self._quotas, self._queues = loop, rules, quotas, queues
         self._joining: dict[int, list[tuple[Queue, Call]]] = defaultdict(list)
-        loop.on_event[lib.IPCRT_TASKS_DONE] = lambda event: self._review_joins(event.subject)
+        loop.on_notice[lib.IPCRT_TASKS_DONE] = lambda notice: self._review_joins(notice.subject)
         apps.on_leaving.append(_write_off_tasks)
         handlers.for_apps(control.DeclareTemporary, self._declare)
         handlers.for_apps(control.FinishTask, self._finish_task)

@@ -134,7 +134,7 @@ class Triggers:
     ) -> None:
         self._loop, self._rules, self._queues = loop, rules, queues
         self._new_watch = partial(_Watch, loop=loop, messages=messages, programs=programs)
-        self._watched: dict[int, tuple[Queue, list[_Watch]]] = {}
+        self._watched: dict[Queue, list[_Watch]] = {}
         definitions.on_changed.append(lambda queue: self._set(queue, queue.settings.triggers))
         queues.on_deleted.append(lambda queue: self._set(queue, None))
         feeds.on_closed.append(self._consumer_left)
@@ -183,7 +183,7 @@ class Triggers:
 
     def _set(self, queue: Queue, triggers: list[Trigger] | None) -> None:
         """A trigger that has not changed keeps its programs and its back-off."""
-        old, kept = self._watched.pop(queue.number, (queue, []))[1], []
+        old, kept = self._watched.pop(queue, []), []
         for trigger in triggers or ():
             same = next((watch for watch in old if watch.trigger == trigger), None)
             kept.append(old.pop(old.index(same)) if same else self._new_watch(queue, trigger))
@@ -191,20 +191,19 @@ class Triggers:
             watch.cancel()
         self._loop.on_queue_changed.pop(queue.number, None)
         if kept:
-            self._loop.on_queue_changed[queue.number] = lambda: self._look(queue.number)
-            self._watched[queue.number] = queue, kept
-            self._loop.call_later(0, lambda: self._look(queue.number))
+            self._loop.on_queue_changed[queue.number] = lambda: self._look(queue)
+            self._watched[queue] = kept
+            self._loop.call_later(0, lambda: self._look(queue))
 
     def _consumer_left(self, queue: Queue) -> None:
-        if queue.number in self._watched and not queue.feeds:
-            for watch in self._watched[queue.number][1]:
+        if queue in self._watched and not queue.feeds:
+            for watch in self._watched[queue]:
                 watch.rearm()
-            self._loop.call_later(0, lambda: self._look(queue.number))
+            self._loop.call_later(0, lambda: self._look(queue))
 
-    def _look(self, number: int) -> None:
-        if number not in self._watched:
+    def _look(self, queue: Queue) -> None:
+        if not (watches := self._watched.get(queue)):
             return
-        queue, watches = self._watched[number]
         # With a consumer at work only "every" can fire, so the others cost nothing meanwhile.
         if not queue.feeds or any(watch.trigger.on == "every" for watch in watches):
             lib.ipcrt_queue_watch(queue.core)
@@ -212,5 +211,5 @@ class Triggers:
             watch.look()
 
     def stop(self) -> None:
-        for queue, _ in list(self._watched.values()):
+        for queue in list(self._watched):
             self._set(queue, None)

@@ -8,7 +8,7 @@ import ipcrt
 from ipcrt import _config as config
 from support.paths import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CONTRIBUTING.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def blocks(language):
@@ -66,3 +66,11 @@ def test_links_resolve(page):
 
 def test_readme_leads_to_every_page():
     assert set(PAGES[1:]) <= {target for target, _ in relative_links(PAGES[0])}
+
+
+def test_each_source_path_that_a_page_or_a_comment_names_exists():
+    patterns = "csrc/**/*.[ch]", "ipcrt/**/*.py"
+    files = [*PAGES, *(file for pattern in patterns for file in CHECKOUT.glob(pattern))]
+    path = r"(?<![\w/.-])(?:csrc|tests|bench|ipcrt(?=/_))/[\w/]*(?:\.(?:py|c|h)\b|/)"
+    named = {(file.name, found) for file in files for found in re.findall(path, file.read_text())}
+    assert named and not {each for each in named if not (CHECKOUT / each[1]).exists()}

@@ -2,7 +2,7 @@
 
 import builtins
 from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self, TypeVar, overload
+from typing import Any, Final, Literal, Self, TypedDict, TypeVar, Unpack, overload
 
 from ipcrt._base.names import Address
 from ipcrt._client import connection
@@ -12,6 +12,33 @@ from ipcrt._client.messaging.message import Death
 from ipcrt._protocol.settings import Match
 
 _T = TypeVar("_T")
+_Confirm = Literal["arrived", "consumed"]
+_Queues = str | Sequence[str] | None
+
+class _ReplyOptions(TypedDict, total=False):
+    type: str | None
+    headers: dict[str, Any] | None
+    priority: int
+    ttl: float | None
+    timeout: float | None
+
+class _RequestOptions(_ReplyOptions, total=False):
+    correlation_id: str | None
+    persistent: bool | None
+
+class _PublishOptions(_RequestOptions, total=False):
+    key: str | bytes | None
+
+class _SendOptions(_PublishOptions, total=False):
+    confirm_to: str | None
+
+class _RecvOptions(TypedDict, total=False):
+    sender: str | None
+    type: str | None
+    id: str | None
+    correlation_id: str | None
+    any_of: Sequence[Match] | None
+    timeout: float | None
 
 ARRAY_HEADER: str
 NO_ROOM: int
@@ -108,7 +135,7 @@ class Demand:
     def __exit__(self, *exception: object) -> None: ...
 
 class Receiver:
-    queue: str | Sequence[str] | None
+    queue: _Queues
     selectors: Selectors
     max: int
     deadline: float
@@ -165,50 +192,24 @@ class Connection:
     def hold_bell(self, hold: bool, /) -> None: ...
 
 class Message:
-    @property
-    def body(self) -> bytes: ...
-    @property
-    def view(self) -> memoryview: ...
-    @property
-    def id(self) -> str: ...
-    @property
-    def sender(self) -> Address: ...
-    @property
-    def to(self) -> Address: ...
-    @property
-    def type(self) -> str | None: ...
-    @property
-    def topic(self) -> str | None: ...
-    @property
-    def headers(self) -> dict[str, Any]: ...
-    @property
-    def correlation_id(self) -> str | None: ...
-    @property
-    def priority(self) -> int: ...
-    @property
-    def persistent(self) -> bool: ...
-    @property
-    def created(self) -> float: ...
-    @property
-    def expires(self) -> float | None: ...
-    @property
-    def deliveries(self) -> int: ...
-    @property
-    def path(self) -> tuple[str, ...]: ...
-    @property
-    def dead(self) -> Death | None: ...
-    @property
-    def is_request(self) -> bool: ...
-    def reply(
-        self,
-        body: Any,
-        *,
-        type: str | None = None,
-        headers: dict[str, Any] | None = None,
-        priority: int = 4,
-        ttl: float | None = None,
-        timeout: float | None = None,
-    ) -> Any: ...
+    body: Final[bytes]
+    view: Final[memoryview]
+    id: Final[str]
+    sender: Final[Address]
+    to: Final[Address]
+    type: Final[str | None]
+    topic: Final[str | None]
+    headers: Final[dict[str, Any]]
+    correlation_id: Final[str | None]
+    priority: Final[int]
+    persistent: Final[bool]
+    created: Final[float]
+    expires: Final[float | None]
+    deliveries: Final[int]
+    path: Final[tuple[str, ...]]
+    dead: Final[Death | None]
+    is_request: Final[bool]
+    def reply(self, body: Any, **options: Unpack[_ReplyOptions]) -> Any: ...
     @overload
     def decode(self, type: builtins.type[_T]) -> _T: ...
     @overload
@@ -253,20 +254,7 @@ class App:
     _receipt_type: builtins.type[Receipt]
     @overload
     def send(
-        self,
-        to: str,
-        body: Any,
-        *,
-        type: str | None = None,
-        headers: dict[str, Any] | None = None,
-        correlation_id: str | None = None,
-        priority: int = 4,
-        ttl: float | None = None,
-        persistent: bool | None = None,
-        key: str | bytes | None = None,
-        confirm: Literal["arrived", "consumed"],
-        confirm_to: str | None = None,
-        timeout: float | None = None,
+        self, to: str, body: Any, *, confirm: _Confirm, **options: Unpack[_SendOptions]
     ) -> receipt.Receipt: ...
     @overload
     def send(
@@ -274,71 +262,17 @@ class App:
         to: str,
         body: Any,
         *,
-        type: str | None = None,
-        headers: dict[str, Any] | None = None,
-        correlation_id: str | None = None,
-        priority: int = 4,
-        ttl: float | None = None,
-        persistent: bool | None = None,
-        key: str | bytes | None = None,
-        confirm: Literal["arrived", "consumed"] | None = None,
-        confirm_to: str | None = None,
-        timeout: float | None = None,
+        confirm: _Confirm | None = None,
+        **options: Unpack[_SendOptions],
     ) -> receipt.Receipt | None: ...
-    def recv(
-        self,
-        queue: str | Sequence[str] | None = None,
-        *,
-        sender: str | None = None,
-        type: str | None = None,
-        id: str | None = None,
-        correlation_id: str | None = None,
-        any_of: Sequence[Match] | None = None,
-        timeout: float | None = None,
-    ) -> Message: ...
+    def recv(self, queue: _Queues = None, **options: Unpack[_RecvOptions]) -> Message: ...
     def recv_many(
-        self,
-        queue: str | Sequence[str] | None = None,
-        *,
-        max: int = 256,
-        sender: str | None = None,
-        type: str | None = None,
-        id: str | None = None,
-        correlation_id: str | None = None,
-        any_of: Sequence[Match] | None = None,
-        timeout: float | None = None,
+        self, queue: _Queues = None, *, max: int = 256, **options: Unpack[_RecvOptions]
     ) -> list[Message]: ...
-    def request(
-        self,
-        to: str,
-        body: Any,
-        *,
-        type: str | None = None,
-        headers: dict[str, Any] | None = None,
-        correlation_id: str | None = None,
-        priority: int = 4,
-        ttl: float | None = None,
-        persistent: bool | None = None,
-        timeout: float | None = None,
-    ) -> Message: ...
-    def publish(
-        self,
-        topic: str,
-        body: Any,
-        *,
-        type: str | None = None,
-        headers: dict[str, Any] | None = None,
-        correlation_id: str | None = None,
-        priority: int = 4,
-        ttl: float | None = None,
-        persistent: bool | None = None,
-        key: str | bytes | None = None,
-        timeout: float | None = None,
-    ) -> None: ...
-    def _receiver(self, queue: str | Sequence[str] | None = None, **options: Any) -> Receiver: ...
-    def _batch_receiver(
-        self, queue: str | Sequence[str] | None = None, **options: Any
-    ) -> Receiver: ...
+    def request(self, to: str, body: Any, **options: Unpack[_RequestOptions]) -> Message: ...
+    def publish(self, topic: str, body: Any, **options: Unpack[_PublishOptions]) -> None: ...
+    def _receiver(self, queue: _Queues = None, **options: Any) -> Receiver: ...
+    def _batch_receiver(self, queue: _Queues = None, **options: Any) -> Receiver: ...
     def loan(self, to: str, nbytes: int, **options: Any) -> Loan: ...
 
 def configure(hooks: dict[str, Callable[..., Any]], /) -> None: ...

@@ -10,8 +10,6 @@ from typing import IO
 
 from ipcrt._base import processes
 from ipcrt._base.home import Home
-from ipcrt._base.processes import environment as environment
-from ipcrt._base.processes import python_command as python_command
 from ipcrt._client.operation import FOREVER, Operation, sleep
 from ipcrt.errors import NoRuntime
 

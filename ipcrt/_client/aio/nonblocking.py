@@ -49,9 +49,7 @@ class NonblockingApp(App):
         connection = self._reconnector.connection
         if feed.users and feed in self._spun_on:
             with Demand(connection) as demand:
-                demand.use(
-                    feed.key
-                )  # The spinning task sees a second user, and goes on the list first.
+                demand.use(feed.key)  # The spinning task sees this, and goes on the list first.
                 await asyncio.sleep(0)
         elif not feed.users and monotonic() < receiver.deadline and self._for_offers.may_pay():
             with Demand(connection) as demand:

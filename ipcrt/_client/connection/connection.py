@@ -130,6 +130,11 @@ class Connection(_glue.Connection):
                 return False
             yield self, seen, deadline, subject
 
+    def expect(self, ready: Callable[[], Any], deadline: float, subject: Any) -> Operation[None]:
+        """As `until`, for what a working dispatcher does at once. It may overrun the deadline."""
+        if not (yield from self.until(ready, with_grace(deadline), subject)):
+            raise not_answering()
+
     def status(self, completion: Completion, deadline: float = FOREVER) -> Operation[int]:
         yield from self.until(lambda: completion.status, deadline, completion)
         return completion.status
@@ -148,12 +153,14 @@ class Connection(_glue.Connection):
             seen = self.signal
             if posted := self.post(kind, flags, argument, payload, completion):
                 return posted
-            if not (yield from self.changed(seen, with_grace(deadline))):
-                raise not_answering()
+            yield from self.expect_room(seen, deadline)
 
     def changed(self, seen: int, deadline: float, subject: Any = None) -> Operation[bool]:
         """Wait for room in FIFOOut. Those with the same subject can take turns."""
         return self.until(lambda: self.signal != seen, deadline, subject)
+
+    def expect_room(self, seen: int, deadline: float, subject: Any = None) -> Operation[None]:
+        return self.expect(lambda: self.signal != seen, deadline, subject)
 
     def result(self, call: Call | None, deadline: float = FOREVER) -> Operation[Any]:
         """With no call, it gives the socket a moment to drain."""
@@ -162,8 +169,7 @@ class Connection(_glue.Connection):
             if time.monotonic() >= deadline + GRACE:
                 raise not_answering()
             return (yield from sleep(packets.RETRY_SECONDS))
-        if not (yield from self.until(lambda: call.done, with_grace(deadline), call)):
-            raise not_answering()
+        yield from self.expect(lambda: call.done, deadline, call)
         if call.error:
             raise call.error
         return call.result

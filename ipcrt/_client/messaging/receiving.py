@@ -7,6 +7,7 @@ its demand, asks, and ends when one of them has an offer.
 import time
 import warnings
 from collections.abc import Sequence
+from functools import partial
 
 from ipcrt._base import names
 from ipcrt._client.connection import Connection, Reconnector, not_answering, selector
@@ -24,11 +25,8 @@ _ASK_AGAIN_EVERY = 32  # turns, for a queue in a list that has offered nothing
 def await_offer(reconnector: Reconnector, receiver: Receiver) -> Operation[None]:
     """Tell `receiver` of a feed that has an offer. The glue takes it, or else asks again."""
     queues = as_list(receiver.queue)
-    if not (
-        yield from reconnector.attempt(
-            lambda connection: _await_offer_on(connection, queues, receiver), receiver.deadline
-        )
-    ):
+    step = partial(_await_offer_on, queues, receiver)
+    if not (yield from reconnector.attempt(step, receiver.deadline)):
         where = ", ".join(repr(name or reconnector.name) for name in queues)
         matching = "matching " if any(receiver.selectors) else ""
         raise Timeout(f"no {matching}message came to {where} in time")
@@ -55,7 +53,7 @@ def _check_unacked(connection: Connection) -> None:
 
 
 def _await_offer_on(
-    connection: Connection, queues: list[str | None], receiver: Receiver
+    queues: list[str | None], receiver: Receiver, connection: Connection
 ) -> Operation[bool]:
     if connection.unacked >= connection.unacked_threshold:
         _check_unacked(connection)
@@ -157,8 +155,8 @@ def use_feed(
             yield from connection.changed(seen, deadline)
         elif call or cache.may_open():
             fresh = yield from connection.result(call, deadline)
-        elif not (yield from connection.until(cache.may_open, with_grace(deadline), cache)):
-            raise not_answering()
+        else:
+            yield from connection.expect(cache.may_open, deadline, cache)
     return feed  # type: ignore[no-any-return]
 
 

@@ -13,7 +13,7 @@ from ipcrt._base import names
 from ipcrt._client.connection import Connection, Lost, Reconnector, not_answering
 from ipcrt._client.connection.routes import OpenRoute
 from ipcrt._client.messaging import receiving
-from ipcrt._client.operation import Operation, with_grace
+from ipcrt._client.operation import Operation
 from ipcrt._core import lib
 from ipcrt._glue import Completion, Draft
 from ipcrt.errors import Error, Full, OutcomeUnknown, StoreError, Timeout, TooLarge, not_on_a_broker
@@ -121,10 +121,8 @@ def put(connection: Connection, draft: Draft, staged: bool = False) -> Operation
                     "send fewer at once"
                 )
             yield from connection.changed(seen, draft.deadline, route)
-        elif obstacle == _glue.NO_ROOM and not (
-            yield from connection.changed(seen, with_grace(draft.deadline), route)
-        ):
-            raise not_answering()
+        elif obstacle == _glue.NO_ROOM:
+            yield from connection.expect_room(seen, draft.deadline, route)
 
 
 def open_loan(reconnector: Reconnector, loan: _glue.Loan) -> Operation[memoryview]:
@@ -173,17 +171,15 @@ def await_status(
     placed_will_do: bool = False,
 ) -> Operation[None]:
     """Wait for a place until the deadline, and for the disk for as long as it takes."""
-    try:
-        if not (
-            yield from connection.until(
-                lambda: completion.status or completion.placed, deadline, completion
-            )
-        ):
+
+    def is_answered() -> object:
+        return completion.status or completion.placed
+
+    with suppress(Lost):
+        if not (yield from connection.until(is_answered, deadline, completion)):
             yield from _withdraw(connection, completion, reconnector.status_grace)
         if completion.placed and not placed_will_do:
             yield from connection.status(completion)
-    except Lost:
-        pass
     if not completion.status and not (completion.placed and placed_will_do and connection.usable):
         if connection.usable:
             raise OutcomeUnknown(f"{not_answering()}. The message may or may not have been sent")

@@ -4,12 +4,12 @@ from typing import Any, Self
 
 from ipcrt import _glue
 from ipcrt._base import names
-from ipcrt._client.connection import Connection, Lost, Reconnector, not_answering
+from ipcrt._client.connection import Connection, Lost, Reconnector
 from ipcrt._client.connection.routes import OpenRoute
 from ipcrt._client.exclusion import Exclusion
 from ipcrt._client.messaging import sending
 from ipcrt._client.messaging.message import check_unacked
-from ipcrt._client.operation import Operation, guarded, run, with_grace
+from ipcrt._client.operation import Operation, guarded, run
 from ipcrt._core import lib
 from ipcrt._glue import Completion, Draft, Message
 from ipcrt.errors import Closed, Conflict, OutcomeUnknown, TooLarge, not_on_a_broker
@@ -155,8 +155,7 @@ class BaseTransaction:
             if committed or connection.stagings != staging:
                 return
             self._check_acks(connection)
-            if not (yield from connection.changed(seen, with_grace(deadline))):
-                raise not_answering()
+            yield from connection.expect_room(seen, deadline)
 
     def _check_acks(self, connection: Connection) -> None:
         for message in self._acks.values():

@@ -92,7 +92,7 @@ def _listeners(home: Home, now: counters.Counters) -> Iterator[Finding]:
 
 
 def _stomp(home: Home, settings: Stomp) -> Iterator[Finding]:
-    from ipcrt._daemon.gateways.stomp.certificate import load_certificate
+    from ipcrt._daemon.gateways.stomp.credentials import load_certificate
 
     for name, login in settings.login.items():
         yield _loads(f"stomp login {name}", partial(read_password, home, login.password_file))

@@ -16,7 +16,6 @@ from ipcrt._cli.commands import (
     recv,
     reports,
     send,
-    store,
     system,
     trace,
 )
@@ -38,8 +37,8 @@ program = group(
     system.stop,
     system.reload,
     as_owner(check.check),
-    as_owner(store.backup),
-    as_owner(store.accept_loss),
+    as_owner(system.backup),
+    as_owner(system.accept_loss),
     as_owner(links.id),
     links.ping,
 )

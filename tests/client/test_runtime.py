@@ -9,7 +9,7 @@ import pytest
 
 import ipcrt
 from ipcrt._base.home import Home
-from ipcrt._daemon.supervisor import log_file
+from ipcrt._daemon.supervisor.loop import MAX_LOG_BYTES
 from ipcrt._protocol import admin, counters
 from support import PATIENCE, Background, wait_until
 from support.children import has_ended
@@ -94,7 +94,7 @@ def test_racing_first_connects_share_one_detached_runtime(monkeypatch, tmp_path,
 def test_the_log_of_a_running_default_system_stays_short(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
     home = Home.locate(None)
-    log, filler = Path(home.log_path), b"filler\n" * (log_file.MAX_BYTES // 6)
+    log, filler = Path(home.log_path), b"filler\n" * (MAX_LOG_BYTES // 6)
     try:
         with ipcrt.connect():
             processes = family(counters.read(home).supervisor_pid)

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from prometheus_client import CollectorRegistry, Metric, generate_latest
+from prometheus_client import Metric, generate_latest
 from prometheus_client.core import CounterMetricFamily as Counter
 from prometheus_client.core import GaugeMetricFamily as Gauge
 from prometheus_client.registry import Collector
@@ -41,9 +41,7 @@ _OF_LINKS: _Series = (
 
 
 def render(counters: Counters, encode: Callable[..., bytes] = generate_latest) -> bytes:
-    registry = CollectorRegistry()
-    registry.register(_Collector(counters))
-    return encode(registry)
+    return encode(_Collector(counters))
 
 
 class _Collector(Collector):

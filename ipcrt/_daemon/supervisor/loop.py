@@ -3,18 +3,21 @@
 import logging
 import os
 import select
+import shutil
 import signal
 import subprocess
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 
 from ipcrt._base import exit_codes, signals
-from ipcrt._daemon.supervisor import descendants, log_file
+from ipcrt._daemon.supervisor import descendants
 from ipcrt._daemon.supervisor.child import Child
 
 log = logging.getLogger("ipcrt.supervisor")
 
 MAX_FIRST_STARTS = 3
+MAX_LOG_BYTES = 2**20
 LOG_CHECK_SECONDS = 2
 STOP_SECONDS = 30.0  # for each of a stop's two stages
 _STOP_WHILE_STARTING_SECONDS = 2.0
@@ -77,7 +80,7 @@ class Supervisor:
                 poller.register(fd, select.POLLIN)
         waits = [c.start_at - time.monotonic() for c in self._missing_children()]
         if self._log_path:
-            log_file.rotate_if_long(self._log_path)
+            _rotate_if_long(self._log_path)
             waits.append(LOG_CHECK_SECONDS)
         readable = dict(poller.poll(max(min(waits), 0) * 1000 if waits else None))
         received = os.read(self._signal_fd, 4096) if self._signal_fd in readable else b""
@@ -121,6 +124,15 @@ class Supervisor:
             raise exit_codes.error_for(exit_codes.FAILURE, f"{reason}; the log says why")
         delay = child.schedule_restart()
         log.error("the %s %s; starting it again in %.2f s", child.name, what_happened, delay)
+
+
+def _rotate_if_long(path: str) -> None:
+    """Keep the log of a system started on demand short, since nobody else looks after it."""
+    # Copied, not renamed: every child and each trigger's program holds the file open.
+    with suppress(OSError):  # Such as a full disk. The next check tries again.
+        if os.path.getsize(path) > MAX_LOG_BYTES:
+            shutil.copyfile(path, f"{path}.1")
+            os.truncate(path, 0)
 
 
 def _stop_together(children: Sequence[Child]) -> bool:

@@ -15,8 +15,8 @@ from ipcrt._base.home import Home
 from ipcrt._client.connection import Lost
 from ipcrt._client.extended.aio import GatewayApp
 from ipcrt._daemon.gateways.stomp.commands import Commands
+from ipcrt._daemon.gateways.stomp.credentials import Logins
 from ipcrt._daemon.gateways.stomp.frames import Frame, Parser, ProtocolError, whole_number
-from ipcrt._daemon.gateways.stomp.logins import Logins
 from ipcrt._daemon.gateways.stomp.receipts import Receipts
 from ipcrt._daemon.gateways.stomp.stream import LINGER_SECONDS, Stream
 from ipcrt.errors import Denied, Error, NoRuntime

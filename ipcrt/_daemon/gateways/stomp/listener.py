@@ -10,9 +10,8 @@ from ipcrt._base.home import Home
 from ipcrt._config import Config
 from ipcrt._config.stomp import Stomp, is_loopback
 from ipcrt._daemon.common.unauthenticated import Unauthenticated
-from ipcrt._daemon.gateways.stomp.certificate import load_certificate
 from ipcrt._daemon.gateways.stomp.connection import Connection
-from ipcrt._daemon.gateways.stomp.logins import Logins
+from ipcrt._daemon.gateways.stomp.credentials import Logins, load_certificate
 from ipcrt.errors import Closed, ConfigError, Denied, Error, Full
 
 log = logging.getLogger("ipcrt.stomp")

@@ -10,7 +10,7 @@ from ipcrt._client.extended import blocking
 from ipcrt._config.policy import Who
 from ipcrt._daemon.common.unauthenticated import MAX_UNAUTHENTICATED
 from ipcrt._daemon.dispatcher.apps.lifecycle import Lifecycle
-from ipcrt._daemon.gateways.stomp import listener, logins
+from ipcrt._daemon.gateways.stomp import credentials, listener
 from support import wait_until
 from support.stomp import EVERYTHING, PASSWORD, write_certificate
 
@@ -44,7 +44,7 @@ def test_guesses_are_slow_even_side_by_side_and_no_password_is_logged(start_gate
     for client in [gateway.dial().hello(passcode=f"guess-{n}") for n in range(2)]:
         assert "is wrong" in client.refusal()
     gateway.connect()
-    assert time.monotonic() - start >= 2 * logins.PENALTY_SECONDS
+    assert time.monotonic() - start >= 2 * credentials.PENALTY_SECONDS
     assert "guess-" not in gateway.system.log and "s3cret" not in gateway.system.log
 
 

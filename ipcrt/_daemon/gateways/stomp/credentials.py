@@ -1,16 +1,18 @@
-"""Checking clients' passwords, with a delay after each failure."""
+"""How each side proves who it is: the clients' passwords, and the listener's certificate."""
 
 import asyncio
 import hashlib
 import hmac
 import logging
 import secrets
+import ssl
 from collections.abc import Mapping
 from time import monotonic
+from typing import NoReturn
 
 from ipcrt._base.home import Home
 from ipcrt._config.passwords import read_password
-from ipcrt._config.stomp import Login
+from ipcrt._config.stomp import Login, Stomp
 from ipcrt.errors import ConfigError, Denied
 
 log = logging.getLogger("ipcrt.stomp")
@@ -51,3 +53,22 @@ class Logins:
         if not hmac.compare_digest(_digest(password), self._digests.get(login, self._decoy)):
             self._barred_until[slot] = monotonic() + PENALTY_SECONDS
             raise Denied("the login or the passcode is wrong")
+
+
+def load_certificate(home: Home, settings: Stomp) -> ssl.SSLContext | None:
+    if not (settings.certificate_file and settings.key_file):
+        return None
+    certificate = home.resolve(settings.certificate_file)
+    key = home.resolve(settings.key_file)
+
+    def refuse_passphrase() -> NoReturn:
+        raise ConfigError(f"the key {key} has a passphrase; save it without one")
+
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    try:
+        context.load_cert_chain(certificate, key, refuse_passphrase)
+    except OSError as error:
+        raise ConfigError(
+            f"{certificate} and {key} must be a certificate and its key, as PEM: {error}"
+        ) from None
+    return context

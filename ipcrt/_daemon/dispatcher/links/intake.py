@@ -30,12 +30,6 @@ from ipcrt.errors import Denied, Error, NoSuchQueue, not_on_a_broker
 log = logging.getLogger("ipcrt.links")
 
 _MAX_DECISIONS = 8192
-_PROGRESS = {
-    lib.IPCRT_INTAKE_DONE: Progress.DONE,
-    lib.IPCRT_INTAKE_MORE: Progress.MORE,
-    lib.IPCRT_INTAKE_IN_LINE: Progress.WAITING,
-    lib.IPCRT_INTAKE_PAUSED: Progress.PAUSED,
-}
 _REFUSED = {lib.IPCRT_REJECTED: lib.IPCRT_EVICTED, lib.IPCRT_NEVER_FITS: lib.IPCRT_TOO_LARGE}
 
 _Decision = tuple[Queue, "_core.COrigin"]
@@ -160,8 +154,8 @@ class Intake:
         if count := intake.refused_count:
             admitted.refused = [(r.first, r.last, r.outcome) for r in intake.refused[0:count]]
         admitted.through, admitted.durable = intake.through, intake.durable
-        admitted.progress, admitted.persistent = _PROGRESS[result], persistent
-        if result == lib.IPCRT_INTAKE_IN_LINE:
+        admitted.progress, admitted.persistent = Progress(result), persistent
+        if admitted.progress is Progress.WAITING:
             self._waiting[send_id] = intake.in_line, on_verdict
             admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(send_id)
 

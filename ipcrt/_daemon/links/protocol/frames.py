@@ -1,6 +1,8 @@
 """What one dispatcher says to another, as MessagePack arrays."""
 
 import functools
+import struct
+from collections.abc import Iterator
 from typing import Annotated, Literal
 
 import msgspec
@@ -136,6 +138,8 @@ _decode = msgspec.msgpack.Decoder(Frame).decode
 _NOTHING = memoryview(b"")
 _EMPTY_BIN_BYTES, _BIN_32 = 2, b"\xc6"
 _MIN_TAIL = 4096
+# number, serial, created, lifetime; sizes of body, headers, correlation id; content, origin, flags
+RECORD = struct.Struct("<4QIH4B")  # as in csrc/dispatcher/link/wire.h
 
 
 def encode_parts(frame: Frame) -> tuple[bytes, bytes | memoryview]:
@@ -156,6 +160,15 @@ def decode(data: bytes | memoryview) -> Frame:
         return _decode(data)
     except (msgspec.MsgspecError, ValueError, RecursionError) as error:
         raise BadFrame(str(error)) from None
+
+
+def walk(records: memoryview) -> Iterator[tuple[int, int, int]]:
+    """Each record's number, the index of its origin, and where it ends."""
+    at = 0
+    while at < len(records):
+        number, _, _, _, body, headers, correlation, _, origin, _ = RECORD.unpack_from(records, at)
+        at += RECORD.size + body + headers + correlation
+        yield number, origin, at
 
 
 @functools.lru_cache(4096)

@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 from msgspec import Struct
 
+from ipcrt._core import lib
 from ipcrt._daemon.links.protocol.frames import Data, Refused, SpoolKey, Stream
 
 
@@ -67,10 +68,10 @@ class Arrival(Struct):
 
 
 class Progress(enum.Enum):
-    DONE = enum.auto()
-    MORE = enum.auto()  # call again at once
-    WAITING = enum.auto()  # the next message is waiting for a place; a verdict will come
-    PAUSED = enum.auto()  # call again when a save has ended, a segment has come, or later
+    DONE = lib.IPCRT_INTAKE_DONE
+    MORE = lib.IPCRT_INTAKE_MORE  # call again at once
+    WAITING = lib.IPCRT_INTAKE_IN_LINE  # a message waits for a place; a verdict will come
+    PAUSED = lib.IPCRT_INTAKE_PAUSED  # call again after a save, after a segment, or later
 
 
 class Admitted(Struct):

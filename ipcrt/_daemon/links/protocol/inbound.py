@@ -114,7 +114,7 @@ class InboundStream:
             self._report_gap(data.round)
         else:
             if incomplete:  # The source has given it up, or is sending it in another form.
-                self._drop(self._batches.pop())
+                self._count(-self._batches.pop().cost)
             arrival = Arrival(data, path, self.received_at, [])
             size = len(data.records) + sum(map(len, data.origins)) + sum(map(len, path))
             if self._keep(arrival, size):
@@ -193,7 +193,7 @@ class InboundStream:
                 self._record(admitted)
             if admitted.progress is not Progress.DONE:
                 return admitted.progress is Progress.MORE
-        self._drop(self._batches.popleft())
+        self._count(-self._batches.popleft().cost)
         return True
 
     def _on_verdict(self, admitted: Admitted) -> None:
@@ -233,12 +233,9 @@ class InboundStream:
             self._saving, self.mark = [], self._committed
             self._drop_all()
 
-    def _drop(self, arrival: Arrival) -> None:
-        self._count(-arrival.cost)
-
     def _drop_all(self, keep: int = 0) -> None:
         while len(self._batches) > keep:
-            self._drop(self._batches.pop())
+            self._count(-self._batches.pop().cost)
 
     def cancel_wait(self) -> None:
         if self._cancel_wait:

@@ -10,9 +10,9 @@ from collections.abc import Callable
 import msgspec
 from msgspec import Struct
 
-from ipcrt._daemon.links.protocol.bounded import remember
 from ipcrt._daemon.links.protocol.frames import Greeting, StoreChange
 from ipcrt._daemon.links.protocol.host import Host
+from ipcrt._daemon.links.protocol.neighbours import remember
 
 log = logging.getLogger("ipcrt.links")
 

@@ -1,9 +1,21 @@
 """This system's place among the others: which links are up, and which way a frame leaves."""
 
-from ipcrt._daemon.links.protocol.bounded import remember
+from typing import TypeVar
+
 from ipcrt._daemon.links.protocol.frames import AnyBody, Frame, encode, encode_parts
 from ipcrt._daemon.links.protocol.host import Host
 from ipcrt._daemon.links.protocol.routing import Router
+
+K = TypeVar("K")
+V = TypeVar("V")
+MAX_SYSTEMS = 4096
+
+
+def remember(table: dict[K, V], key: K, value: V) -> None:
+    """Set a key that another system has chosen. A full table drops its oldest."""
+    table[key] = value
+    if len(table) > MAX_SYSTEMS:
+        del table[next(iter(table))]
 
 
 class Neighbours:

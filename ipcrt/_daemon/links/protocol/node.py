@@ -42,13 +42,11 @@ class Node:
     def set_link(self, neighbour: str, up: bool) -> None:
         self.neighbours.set_link(neighbour, up)
         self.channels.on_link_changed(neighbour)
-        self.pump()
 
     def reconfigure(self, router: Router) -> None:
         self.neighbours.reconfigure(router)
         self.transit.forget_refusals()
         self.channels.review()
-        self.pump()
 
     def receive(self, neighbour: str, data: bytes | memoryview) -> None:
         """Keeps no part of `data`. Raises BadFrame."""

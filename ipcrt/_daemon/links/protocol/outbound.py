@@ -2,8 +2,7 @@
 
 from collections import deque
 
-from ipcrt._daemon.links.protocol import records
-from ipcrt._daemon.links.protocol.frames import Ack, Data, Poll, Refusal, Segment, Stream
+from ipcrt._daemon.links.protocol.frames import Ack, Data, Poll, Refusal, Segment, Stream, walk
 from ipcrt._daemon.links.protocol.host import Packed, Spool
 from ipcrt._protocol.origin import Origin
 
@@ -95,7 +94,7 @@ class OutboundStream:
         if not indices:
             return
         last, withdrawn, size, used, packed.count = packed.last, None, 0, 0, 0
-        for number, origin, end in records.walk(packed.records):
+        for number, origin, end in walk(packed.records):
             forbidden = origin in indices
             if number > through or withdrawn not in (None, forbidden):
                 self.spool.bounce(number, last, [])

@@ -5,11 +5,10 @@ import logging
 from collections import Counter
 
 from ipcrt._daemon.links.protocol import frames
-from ipcrt._daemon.links.protocol.bounded import MAX_SYSTEMS, remember
 from ipcrt._daemon.links.protocol.channels import Channels
 from ipcrt._daemon.links.protocol.frames import HOP_LIMIT, Data, Frame, Reason, Refusal, Segment
 from ipcrt._daemon.links.protocol.host import Host
-from ipcrt._daemon.links.protocol.neighbours import Neighbours
+from ipcrt._daemon.links.protocol.neighbours import MAX_SYSTEMS, Neighbours, remember
 
 log = logging.getLogger("ipcrt.links")
 

@@ -1,10 +1,10 @@
-"""A destination's queues, and admission to them as csrc/dispatcher/intake.c does it."""
+"""A destination's queues, and admission to them as csrc/dispatcher/link/intake.c does it."""
 
 from collections import deque
 
 from ipcrt._core import lib
+from ipcrt._daemon.links.protocol.frames import walk
 from ipcrt._daemon.links.protocol.host import Admitted, Progress
-from ipcrt._daemon.links.protocol.records import walk
 
 SIZES = {"roomy": 10**6, "tight": 2}  # No other queue exists.
 MAX_RUNS = 2

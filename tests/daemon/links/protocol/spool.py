@@ -1,10 +1,10 @@
-"""A transmission queue's stream, as csrc/dispatcher/spool.c keeps it."""
+"""A transmission queue's stream, as csrc/dispatcher/link/spool.c keeps it."""
 
 from dataclasses import dataclass, field
 
 from ipcrt._core import lib
+from ipcrt._daemon.links.protocol.frames import RECORD
 from ipcrt._daemon.links.protocol.host import Packed
-from ipcrt._daemon.links.protocol.records import RECORD
 from ipcrt._protocol.origin import Origin
 
 PERSISTENT = 1

@@ -5,7 +5,7 @@ import random
 import msgspec
 import pytest
 
-from ipcrt._daemon.links.protocol import bounded, frames, inbound
+from ipcrt._daemon.links.protocol import frames, inbound, neighbours
 from ipcrt._daemon.links.protocol.frames import (
     Ack,
     BadFrame,
@@ -156,7 +156,7 @@ def test_a_batch_found_malformed_later_raises_nothing():
 
 
 def test_invented_systems_cost_bounded_memory(monkeypatch):
-    monkeypatch.setattr(bounded, "MAX_SYSTEMS", 50)
+    monkeypatch.setattr(neighbours, "MAX_SYSTEMS", 50)
     monkeypatch.setattr("ipcrt._daemon.links.protocol.transit.MAX_SYSTEMS", 50)
     world = idle_world()
     node, config = world.systems["b"].node, network.configuration("b", "open")

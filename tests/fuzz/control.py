@@ -6,6 +6,7 @@ import os
 import socket
 import sys
 import tempfile
+import time
 from pathlib import Path
 from unittest import mock
 
@@ -77,6 +78,14 @@ class Conversation(contextlib.ExitStack):
             loop.run_once(0)
 
 
+def await_departures(system):
+    """A connection is not read while another thread is closing the descriptors that it sent."""
+    deadline = time.monotonic() + 5
+    while system.apps.by_name:
+        assert time.monotonic() < deadline
+        system.loop.run_once(1_000_000)
+
+
 def converse(system, address, data):
     source = Arbitrary(data, KNOWN)
     with Conversation(system, address) as conversation:
@@ -86,7 +95,7 @@ def converse(system, address, data):
         while source:
             packet = source.packet([2, source.value(source.choice(REQUESTS))])
             conversation.say(packet, conversation.descriptors(source.below(6)))
-    assert not system.apps.by_name
+    await_departures(system)
     standing = {
         name for name, queue in system.queues.by_name.items() if queue.kind is Kind.STANDING
     }

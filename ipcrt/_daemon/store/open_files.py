@@ -3,6 +3,7 @@
 import os
 import time
 
+from ipcrt._core import lib
 from ipcrt._daemon.store import wal
 from ipcrt.errors import StoreError
 
@@ -18,8 +19,8 @@ class OpenFiles:
         self.database, self._log, self._index = fds = [_open(each) for each in paths]
         self._opened = {path: os.fstat(fd) for path, fd in zip(paths, fds, strict=True)}
         self.inodes = tuple(opened.st_ino for opened in self._opened.values())
-        self._folders = {os.path.dirname(path) for path in paths}
-        self._checked: dict[str, tuple[int, int, int]] = {}  # each folder when all was well
+        # The signature of each folder when its files were last found in place.
+        self._checked = {os.fsencode(os.path.dirname(path)): -1 for path in paths}
 
     def logged_pages(self) -> int:
         return wal.read_index(os.pread(self._index, wal.INDEX_BYTES, 0))[1]
@@ -30,17 +31,16 @@ class OpenFiles:
         They are looked at only if their folder has changed, since a look at the log has the kernel
         give its next write a new timestamp, which the next sync must then write too.
         """
-        for folder in self._folders:
-            status = _stat(folder)
-            seen = status.st_dev, status.st_ino, status.st_ctime_ns
-            if seen != self._checked.get(folder):
-                tick_ns = _TICK_NS if status.st_ctime_ns % _SECOND_NS else 2 * _SECOND_NS
-                is_settled = abs(time.time_ns() - status.st_ctime_ns) > tick_ns
+        for folder, checked in self._checked.items():
+            if (signature := lib.ipcrt_path_signature(folder)) != checked:
+                changed_ns = _stat(os.fsdecode(folder)).st_ctime_ns
+                tick_ns = _TICK_NS if changed_ns % _SECOND_NS else 2 * _SECOND_NS
+                is_settled = abs(time.time_ns() - changed_ns) > tick_ns
                 for path, opened in self._opened.items():
                     if not os.path.samestat(_stat(path), opened):
                         raise StoreError(f"{path} has been replaced")
-                if is_settled:
-                    self._checked[folder] = seen
+                if signature and is_settled:
+                    self._checked[folder] = signature
 
     def check_log_kept(self) -> None:
         """A log that was emptied and then written on starts with a hole."""

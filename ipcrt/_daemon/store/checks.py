@@ -40,6 +40,8 @@ def open_whole(home: Home, starting: bool = False) -> Iterator[sqlite3.Connectio
         _refuse_if(find_mismatch(stored, file, record), home)
         for each in records:
             _refuse_if(_find_missing_commits(stored, each), home)
+        if not starting:  # A start finds the same as it restores the rows.
+            tables.check(stored)
         yield stored
 
 

@@ -7,8 +7,7 @@ import time
 from contextlib import closing, suppress
 
 from ipcrt._base.home import Home, sync
-from ipcrt._daemon.store import checks, database, last_commit, wal
-from ipcrt._daemon.store.tables import Damage
+from ipcrt._daemon.store import checks, database, last_commit, tables, wal
 from ipcrt.errors import Conflict, StoreError
 
 
@@ -41,11 +40,12 @@ def _keep_what_is_left(home: Home) -> str:
     copy = f"{path}.new"
     with checks.explaining_errors(home):
         if not os.path.getsize(path):
-            raise Damage("it is empty")
+            raise tables.Damage("it is empty")
         use_log = _log_fits(home)
         with closing(database.connect_checked(path, ignore_log=not use_log)) as stored:
             if (result := stored.execute("PRAGMA quick_check(1)").fetchone()[0]) != b"ok":
-                raise Damage(" ".join(result.decode().split()))
+                raise tables.Damage(" ".join(result.decode().split()))
+            tables.check(stored)
             try:
                 database.copy_as_backup(stored, copy)
             except sqlite3.Error as error:
@@ -61,7 +61,7 @@ def _keep_what_is_left(home: Home) -> str:
 def _log_fits(home: Home) -> bool:
     record = last_commit.read(home.last_commit_path)
     with (
-        suppress(sqlite3.DatabaseError, Damage),
+        suppress(sqlite3.DatabaseError, tables.Damage),
         open(home.store_path, "rb") as file,
         closing(database.connect_checked(home.store_path)) as stored,
     ):

@@ -5,7 +5,7 @@ Queues and the state of links are encoded here. The core encodes the rows of mes
 
 import sqlite3
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 
 import msgspec
@@ -23,6 +23,7 @@ SCHEMA = """
 """
 _LAST_PIECE = (1 << lib.IPCRT_PIECE_BITS) - 1
 Statement = tuple[str, tuple[object, ...]]
+_OnRow = Callable[[int, bytes, int], bool]  # id, data and size; returns whether the row is sound
 
 
 class Damage(Exception):
@@ -80,9 +81,21 @@ def read_queues(database: sqlite3.Connection) -> dict[str, QueueDefinition]:
 
 def restore_messages(database: sqlite3.Connection) -> None:
     """Put every stored message and key into the core, whose queues must exist."""
+    _read_messages(database, lib.ipcrt_restore_manifest, lib.ipcrt_restore_keys)
+    lib.ipcrt_restore_finish()
+
+
+def check(database: sqlite3.Connection) -> None:
+    """Read all that a start reads, so as to raise what it would."""
+    read_queues(database)
+    _read_messages(database, lib.ipcrt_row_is_sound, lib.ipcrt_row_is_sound)
+    read_state(database)
+
+
+def _read_messages(database: sqlite3.Connection, on_manifest: _OnRow, on_keys: _OnRow) -> None:
     last_rows = set()
     for row, data in database.execute("SELECT id, data FROM manifests ORDER BY id"):
-        if not lib.ipcrt_restore_manifest(row, data, len(data)):
+        if not on_manifest(row, data, len(data)):
             raise Damage(f"the list of messages in row {row} fails its checksum")
         last_rows.add(row)
     of_pieces = f"SELECT max(id) FROM pieces GROUP BY id >> {lib.IPCRT_PIECE_BITS}"
@@ -90,9 +103,8 @@ def restore_messages(database: sqlite3.Connection) -> None:
         if row not in last_rows:
             raise Damage(f"the list of messages for row {row} is missing")
     for row, data in database.execute("SELECT id, data FROM keys ORDER BY id"):
-        if not lib.ipcrt_restore_keys(row, data, len(data)):
+        if not on_keys(row, data, len(data)):
             raise Damage(f"the keys in row {row} fail their checksum")
-    lib.ipcrt_restore_finish()
 
 
 def has_manifest(database: sqlite3.Connection, row: int) -> bool:

@@ -237,6 +237,29 @@ def test_a_damaged_store_stops_the_start(stopped, damage):
     assert_refused_and_untouched(system, store, "damaged", "backup")
 
 
+@pytest.mark.parametrize("damage", ["a page of zeros", "a manifest", "a queue's definition"])
+def test_no_command_passes_a_store_that_a_start_refuses(stopped, tmp_path, damage):
+    system, store, _ = stopped
+    content = store.read_bytes()
+    if damage == "a page of zeros":
+        with contextlib.closing(sqlite3.connect(store)) as opened:
+            query = "SELECT rootpage FROM sqlite_master WHERE name = 'pieces'"
+            end = opened.execute(query).fetchone()[0] * 4096
+        store.write_bytes(content[: end - 4096] + bytes(4096) + content[end:])
+    elif damage == "a manifest":
+        with contextlib.closing(sqlite3.connect(store)) as opened, opened:
+            opened.execute("UPDATE manifests SET data = zeroblob(length(data))")
+    else:
+        flip(store, content.index(b'"configured"'))
+    for command in (["backup", tmp_path / "copy"], ["accept-loss"]):
+        refusal = system.cli(*map(str, command))
+        assert refusal.returncode == os.EX_IOERR
+        assert "damaged" in refusal.stderr
+    assert "problem  store: " in system.cli("doctor").stdout
+    assert not (tmp_path / "copy").exists()
+    assert_refused_and_untouched(system, store, "damaged")
+
+
 def test_a_store_of_a_newer_format_stops_the_start(stopped):
     system, store, _ = stopped
     with contextlib.closing(sqlite3.connect(store)) as opened:

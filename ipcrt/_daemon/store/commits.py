@@ -131,7 +131,10 @@ class Commits:
     def _copy_log(self, mode: str = "PASSIVE") -> bool:
         """Returns whether store.db now holds all of the log, which stays as it is."""
         if self._record.manifest:
-            with suppress(sqlite3.Error):  # On a full disk, only the checkpoint can make room.
+            # Without the stamp the checkpoint still goes on: a full disk needs the room, and files
+            # that were copied away and removed must be accepted when they are put back.
+            with suppress(sqlite3.Error, StoreError):
+                self.files.check_in_place()
                 self.commit()
         self._must_stamp = True
         if self.files.logged_pages():

@@ -36,22 +36,19 @@ def connect_checked(path: str, ignore_log: bool = False) -> sqlite3.Connection:
     try:
         database.text_factory = bytes
         database.execute("PRAGMA temp_store = MEMORY")  # Sorting must need no room in /tmp.
-        _check_format(database, path)
+        (version,) = database.execute("PRAGMA user_version").fetchone()
+        (application,) = database.execute("PRAGMA application_id").fetchone()
+        if application != _APPLICATION_ID or version < 1:
+            raise Damage("it is not an ipcrt store")
+        if version > FORMAT:
+            raise StoreError(
+                f"the store {path} has format {version}, which is newer than this ipcrt's "
+                f"({FORMAT}), and has been left untouched. Upgrade ipcrt to open it"
+            )
     except BaseException:
         database.close()
         raise
     return database
-
-
-def _check_format(database: sqlite3.Connection, path: str) -> None:
-    (version,) = database.execute("PRAGMA user_version").fetchone()
-    if database.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID or version < 1:
-        raise Damage("it is not an ipcrt store")
-    if version > FORMAT:
-        raise StoreError(
-            f"the store {path} has format {version}, which is newer than this ipcrt's ({FORMAT}), "
-            "and has been left untouched. Upgrade ipcrt to open it"
-        )
 
 
 def create_if_new(home: Home) -> None:

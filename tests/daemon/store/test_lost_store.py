@@ -287,6 +287,17 @@ def test_a_log_deleted_under_a_running_system_loses_nothing(system):
     assert bodies(restarted(system), "jobs") == SENT
 
 
+def test_files_moved_to_another_disk_under_a_running_system_can_be_put_back(system, tmp_path):
+    with system.connect() as app:
+        for body in SENT:
+            app.send("jobs", body)
+    away = shutil.copytree(system.home / "data", tmp_path / "away")
+    shutil.rmtree(system.home / "data")
+    system.stop()
+    shutil.copytree(away, system.home / "data")
+    assert bodies(system.start().connect(), "jobs") == SENT
+
+
 def test_a_stop_does_not_wait_for_acks_that_have_no_store_to_go_to(system):
     app = system.connect(reconnect_timeout=0)
     app.send("jobs", b"first")

@@ -87,7 +87,7 @@ typedef struct {
     PyObject *acks; /* of a commit: a tuple of the messages that it acknowledges */
 } Completion;
 
-/* Part of a mapping, that this app holds: a body that it reads, or the buffer of a loan. */
+/* Part of a mapping that this app holds: a body that it reads, or the buffer of a loan. */
 typedef struct {
     PyObject_HEAD
     Mapping *mapping;

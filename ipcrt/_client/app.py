@@ -16,7 +16,7 @@ from ipcrt._base import names
 from ipcrt._base.home import Home
 from ipcrt._client.connection import Connection, Reconnector
 from ipcrt._client.exclusion import Exclusion
-from ipcrt._client.messaging import browsing, queues, receiving, requesting, sending, subscriptions
+from ipcrt._client.messaging import browsing, queues, receiving, requesting, sending
 from ipcrt._client.messaging.batch import Batch
 from ipcrt._client.messaging.receipt import Receipt
 from ipcrt._client.messaging.transaction import Transaction
@@ -208,15 +208,15 @@ class App(_glue.App, BaseApp):
 
     def subscribe(self, pattern: str) -> None:
         """From now on, put what is published to the topics that fit in this app's queue."""
-        run(subscriptions.subscribe(self._reconnector, pattern))
+        run(queues.subscribe(self._reconnector, pattern))
 
     def unsubscribe(self, pattern: str) -> None:
         """End the subscription with that very pattern, if there is one."""
-        run(subscriptions.unsubscribe(self._reconnector, pattern))
+        run(queues.unsubscribe(self._reconnector, pattern))
 
     def watch(self, pattern: str) -> None:
         """From now on, put a message in this app's queue when an app that fits joins or leaves."""
-        run(subscriptions.watch(self._reconnector, pattern))
+        run(queues.watch(self._reconnector, pattern))
 
     def transaction(self, timeout: float | None = None) -> Transaction:
         """Gather sends and acks; `timeout` bounds the commit's wait for places."""

@@ -14,7 +14,7 @@ from ipcrt._client.aio.nonblocking import NonblockingApp, reply
 from ipcrt._client.app import BaseApp, close_when_forgotten, is_failure, new_reconnector
 from ipcrt._client.connection import Reconnector
 from ipcrt._client.exclusion import Exclusion
-from ipcrt._client.messaging import browsing, queues, receiving, subscriptions
+from ipcrt._client.messaging import browsing, queues, receiving
 from ipcrt._client.messaging.batch import Batch
 from ipcrt._glue import Message
 from ipcrt._protocol.control import QueueInfo
@@ -30,12 +30,7 @@ def connect(
     **queue_settings: Any,
 ) -> "Connecting":
     """As `ipcrt.connect`. Await the result, or use it in `async with`."""
-    return Connecting(_open(new_reconnector(name, home, reconnect_timeout, queue_settings)))
-
-
-async def _open(reconnector: Reconnector) -> "App":
-    await (app := App(reconnector))._open()
-    return app
+    return Connecting(App(new_reconnector(name, home, reconnect_timeout, queue_settings))._open())
 
 
 class Connecting(Coroutine[Any, Any, "App"]):
@@ -73,11 +68,12 @@ class App(BaseApp):
         self._nonblocking: Any = NonblockingApp(reconnector, self._background_acks)
         self._staging = Exclusion(object)  # Each commit is a caller of its own.
 
-    async def _open(self, closes_when_forgotten: bool = True) -> None:
+    async def _open(self, closes_when_forgotten: bool = True) -> Self:
         try:
             await drive(self._reconnector.open(self._nonblocking, partial(reply, self._slices)))
             if closes_when_forgotten:
                 close_when_forgotten(self._nonblocking, self._reconnector)
+            return self
         except BaseException:
             self._reconnector.abandon()
             raise
@@ -185,15 +181,15 @@ class App(BaseApp):
 
     async def subscribe(self, pattern: str) -> None:
         """From now on, put what is published to the topics that fit in this app's queue."""
-        await self._slices.run(subscriptions.subscribe(self._reconnector, pattern))
+        await self._slices.run(queues.subscribe(self._reconnector, pattern))
 
     async def unsubscribe(self, pattern: str) -> None:
         """End the subscription with that very pattern, if there is one."""
-        await self._slices.run(subscriptions.unsubscribe(self._reconnector, pattern))
+        await self._slices.run(queues.unsubscribe(self._reconnector, pattern))
 
     async def watch(self, pattern: str) -> None:
         """From now on, put a message in this app's queue when an app that fits joins or leaves."""
-        await self._slices.run(subscriptions.watch(self._reconnector, pattern))
+        await self._slices.run(queues.watch(self._reconnector, pattern))
 
     def transaction(self, timeout: float | None = None) -> Transaction:
         """For `async with`: gather sends and acks; `timeout` bounds the commit's wait."""

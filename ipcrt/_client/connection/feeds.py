@@ -9,7 +9,7 @@ from contextlib import suppress
 
 from ipcrt import _glue
 from ipcrt._client.connection import selector
-from ipcrt._client.connection.calls import Call, Calls, Lost
+from ipcrt._client.connection.calls import Apply, Call, Calls, Lost
 from ipcrt._client.connection.slots import Slots
 from ipcrt._core import lib
 from ipcrt._glue import Feed, Mapping
@@ -42,14 +42,10 @@ class FeedCache:
         """An idle feed that can take a new selector. `fresh` is one that the caller has opened."""
         if fresh and not fresh.retired and fresh.key is _UNUSED:
             return fresh
-        for position, feed in enumerate(
-            idle := [feed for feed in self._by_queue.get(queue, {}).values() if not feed.users]
-        ):
-            if (
-                feed.key is _UNUSED
-                or isinstance(feed.key, _OneOff)
-                or len(idle) - position >= _MAX_IDLE
-            ):
+        idle = [feed for feed in self._by_queue.get(queue, {}).values() if not feed.users]
+        for position, feed in enumerate(idle):
+            is_stale = len(idle) - position >= _MAX_IDLE
+            if is_stale or feed.key is _UNUSED or isinstance(feed.key, _OneOff):
                 return feed
         return None
 
@@ -131,9 +127,7 @@ class FeedCache:
             call = self._calls.start(request, kind, install, (), clean_up)
             self._fetching_reply = call is not None
 
-    def fetch_request(
-        self, feed: Feed, offer: tuple[int, int, int]
-    ) -> tuple[control.Fetch, Callable[[control.Fetched | None, list[int]], None]]:
+    def fetch_request(self, feed: Feed, offer: tuple[int, int, int]) -> tuple[control.Fetch, Apply]:
         def install(fetched: control.Fetched | None, fds: list[int]) -> None:
             if fetched and not fds:
                 raise Full(packets.OUT_OF_DESCRIPTORS)

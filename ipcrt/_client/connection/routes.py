@@ -56,9 +56,8 @@ class RouteCache:
         if call := self._opening.get(key):
             return call
         while (slot := self._route_slots.take()) is None:
-            if not (
-                idle := next((route for route in routes.values() if not route.pending_sends), None)
-            ):
+            idle = next((route for route in routes.values() if not route.pending_sends), None)
+            if not idle:
                 return None
             self.forget(idle)
         to = str(draft.to)
@@ -98,9 +97,8 @@ class RouteCache:
             return True
         size = -(-size // _MIB) * _MIB
         if roomy:  # Only the pages that get used cost memory, so there is little to lose.
-            size = max(
-                size, min(4 * max(size, arena.mapping.size if arena else 0), MAX_SHARED_ARENA)
-            )
+            outgrown = arena.mapping.size if arena else 0
+            size = max(size, min(4 * max(size, outgrown), MAX_SHARED_ARENA))
         return self._opening.get(route.audience) or self._start_arena(route.audience, size)
 
     def attach(self, route: OpenRoute) -> None:

@@ -1,4 +1,7 @@
-"""Operations that manage queues."""
+"""Managing queues, and the subscriptions and watches that fill an app's own.
+
+The reconnector repeats those two after a reconnection.
+"""
 
 import time
 from typing import Any
@@ -62,6 +65,26 @@ def info(reconnector: Reconnector, name: str | None) -> Operation[control.QueueI
 
 def list_all(reconnector: Reconnector) -> Operation[list[str]]:
     return reconnector.call(control.ListQueues(), list[str])
+
+
+def subscribe(reconnector: Reconnector, pattern: str) -> Operation[None]:
+    pattern = str(names.check_topic_pattern(pattern))
+    return reconnector.call(
+        control.Subscribe([pattern]), apply=lambda *_: reconnector.topics.add(pattern)
+    )
+
+
+def unsubscribe(reconnector: Reconnector, pattern: str) -> Operation[None]:
+    pattern = str(names.check_topic_pattern(pattern))
+    request = control.Unsubscribe(pattern)
+    return reconnector.call(request, apply=lambda *_: reconnector.topics.discard(pattern))
+
+
+def watch(reconnector: Reconnector, pattern: str) -> Operation[None]:
+    pattern = str(names.check_watch_pattern(pattern))
+    return reconnector.call(
+        control.Watch(pattern), apply=lambda *_: reconnector.watches.add(pattern)
+    )
 
 
 def retry(reconnector: Reconnector, message: Message, to: str | None) -> Operation[None]:

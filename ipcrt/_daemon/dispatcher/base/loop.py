@@ -38,7 +38,6 @@ class Loop:
         self.epoll = select.epoll()
         self.stopping = False
         self.on_notice: dict[int, Callable[[_core.CNotice], None]] = {}  # by its kind
-        self.on_event = self.on_notice
         self.on_queue_changed: dict[int, Callable[[], None]] = {}  # by a watched queue's number
         self.on_notice[lib.IPCRT_QUEUE_CHANGED] = lambda notice: self._queue_changed(notice.subject)
         self._watchers: dict[int, Callable[[], None]] = {}

@@ -68,10 +68,10 @@ class Links(Transport):
         self._spools = Spools(loop, storage.reader, self._receipts.for_the_wire, self._on_loaded)
         self._timer: tuple[float, Timer] | None = None
         self._show_is_due = False
-        loop.on_event[lib.IPCRT_SPOOLED] = lambda _: self._on_spooled()
-        loop.on_event[lib.IPCRT_ROOM] = lambda _: self._pump()
-        loop.on_event[lib.IPCRT_INTAKE_STATUS] = lambda event: self._run(
-            lambda: intake.on_status(event.subject, event.code)
+        loop.on_notice[lib.IPCRT_SPOOLED] = lambda _: self._on_spooled()
+        loop.on_notice[lib.IPCRT_ROOM] = lambda _: self._pump()
+        loop.on_notice[lib.IPCRT_INTAKE_STATUS] = lambda notice: self._run(
+            lambda: intake.on_status(notice.subject, notice.code)
         )
         for queue, read in (
             (queues.inbound, self._read_frames),

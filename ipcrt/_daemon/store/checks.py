@@ -129,6 +129,8 @@ def _find_missing_commits(stored: sqlite3.Connection, record: Record) -> str | N
     if found.id != record.store_id:
         return "it is not the store that this home had"
     is_whole = found.version >= record.version
-    if found.version == record.version and record.manifest:
-        is_whole = tables.has_manifest(stored, record.manifest)
+    if found.version == record.version and record.change > 0:
+        is_whole = tables.has_manifest(stored, record.change, record.change)
+    elif found.version == record.version and record.change < 0:
+        is_whole = not tables.has_manifest(stored, *tables.rows_of_pack(-record.change))
     return None if is_whole else "it lacks the last commit that was made"

@@ -1,9 +1,10 @@
 """The one connection that writes the store: its transactions and its checkpoints.
 
-`last-commit` names something that only the last commit wrote, which a start then looks for. That
-is the row that the commit added to `manifests` if it removed none, and otherwise a new version of
-the stamp, which costs one more page in the log. The commits on each side of a checkpoint always
-write the stamp, so part of a log never passes for the whole when it is laid over store.db.
+`last-commit` names a change that only the last commit made, which a start then looks for: a row
+added to `manifests`, a pack removed, or else a new version of the stamp, which costs one more page
+in the log. Within one version no removal follows an addition, so no such change is ever undone.
+The commits on each side of a checkpoint always write the stamp, so part of a log never passes for
+the whole when it is laid over store.db.
 """
 
 import logging
@@ -92,21 +93,18 @@ class Commits:
         if store_id != self._id or version < self._record.checkpointed:
             raise StoreError(f"{self.files.path} has been emptied or overwritten")
 
-    def commit(self, manifest: int = 0) -> None:
-        """`manifest` is a row that the open transaction added to `manifests`, removing none.
-
-        With no transaction open, this commits the stamp alone.
-        """
-        if manifest and not self._must_stamp:
+    def commit(self, change: int = 0) -> None:
+        """`change` is as in Record. With no transaction open, this commits the stamp alone."""
+        if change and not self._must_stamp and not change < 0 < self._record.change:
             self.execute("COMMIT")
-            self._record_files.write(manifest.to_bytes(8, "little"))
-            self._record.manifest = manifest
+            self._record_files.write(change.to_bytes(8, "little", signed=True))
+            self._record.change = change
         else:
             self.execute(*stamp.put(self._id, self._version + 1))
             if self.database.in_transaction:
                 self.execute("COMMIT")
             self._version += 1
-            self._record.manifest, self._record.version = 0, self._version
+            self._record.change, self._record.version = 0, self._version
             self._write_record()
             self._must_stamp = False
 
@@ -130,7 +128,7 @@ class Commits:
 
     def _copy_log(self, mode: str = "PASSIVE") -> bool:
         """Returns whether store.db now holds all of the log, which stays as it is."""
-        if self._record.manifest:
+        if self._record.change:
             # Without the stamp the checkpoint still goes on: a full disk needs the room, and files
             # that were copied away and removed must be accepted when they are put back.
             with suppress(sqlite3.Error, StoreError):

@@ -30,9 +30,9 @@ _LOCK_TIMEOUT_SECONDS = 10.0
 class Record:
     """All zeros says nothing of any store."""
 
-    # The row that the last commit added to `manifests`, or 0 if it wrote the stamp. The CRC leaves
-    # this out, so that it can be written alone.
-    manifest: int = 0
+    # The row that the last commit added to `manifests`, removing none; or minus a row of a pack
+    # that it removed, adding no message; or 0. The CRC leaves it out, so it can be written alone.
+    change: int = 0
     store_id: int = 0
     version: int = 0  # of the stamp
     checkpointed: int = 0  # the version that store.db is known to hold without its log
@@ -42,7 +42,7 @@ class Record:
     def encode(self) -> bytes:
         fields = self.store_id, self.version, self.checkpointed, self.checkpoint_boot
         sealed = _SEALED.pack(*fields, *self.inodes)
-        return self.manifest.to_bytes(8, "little") + sealed + struct.pack("<I", zlib.crc32(sealed))
+        return struct.pack("<q", self.change) + sealed + struct.pack("<I", zlib.crc32(sealed))
 
 
 def this_boot() -> int:
@@ -56,7 +56,7 @@ def read(path: str) -> Record:
     """A record that is missing, or that a power cut has torn, says nothing."""
     with suppress(FileNotFoundError, struct.error):
         data = Path(path).read_bytes()
-        record = Record(*struct.unpack_from("<5Q", data))
+        record = Record(*struct.unpack_from("<q4Q", data))
         record.inodes = struct.unpack_from("<40x3Q", data)
         if record.encode() == data:
             return record

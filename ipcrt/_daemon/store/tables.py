@@ -107,8 +107,9 @@ def _read_messages(database: sqlite3.Connection, on_manifest: _OnRow, on_keys: _
             raise Damage(f"the keys in row {row} fail their checksum")
 
 
-def has_manifest(database: sqlite3.Connection, row: int) -> bool:
-    return bool(database.execute("SELECT 1 FROM manifests WHERE id = ?", (row,)).fetchall())
+def has_manifest(database: sqlite3.Connection, first: int, last: int) -> bool:
+    query = "SELECT 1 FROM manifests WHERE id BETWEEN ? AND ?"
+    return bool(database.execute(query, (first, last)).fetchall())
 
 
 def rows_of_pack(row: int) -> tuple[int, int]:

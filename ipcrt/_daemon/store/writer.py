@@ -106,12 +106,12 @@ class Writer:
             if not self._database.in_transaction:
                 self._execute("BEGIN IMMEDIATE")
             changes = self._database.total_changes
-            manifest = self._write_batch()
+            change = self._write_batch()
             committing = True
             if self._database.total_changes == changes:
                 self._database.rollback()
             else:
-                self.commits.commit(manifest)
+                self.commits.commit(change)
         except (sqlite3.Error, OSError, StoreError) as error:
             if str(error) != str(self._failure):
                 log.error("the store cannot be written, so persistent sends are refused: %s", error)
@@ -129,9 +129,9 @@ class Writer:
         return lib.IPCRT_DONE
 
     def _write_batch(self) -> int:
-        """Returns a row that the batch adds to `manifests` if it removes none, or else 0."""
+        """Returns the change by which the commit can be recognised, as in `last_commit.Record`."""
         write, execute = self._write, self._execute
-        written = manifest = 0
+        written = manifest = removed = 0
         adds_messages = removes_manifests = False
         while lib.ipcrt_batch_next(write):
             kind, row, size = write.kind, write.row, write.size
@@ -151,12 +151,14 @@ class Writer:
                 removes_manifests = True
             elif kind == lib.IPCRT_DROP_PIECES:
                 self._drop_pieces(row)
+                removed = row
             else:
                 self._compact(row, write.data)
         for statement, values in self._retried + self._provisional:
             execute(statement, values)
-        if adds_messages:
-            self.space.reserve(written)
+        if not adds_messages:
+            return -removed
+        self.space.reserve(written)
         return 0 if removes_manifests else manifest
 
     def _take_note(self, number: int) -> None:

@@ -313,8 +313,10 @@ def test_a_stop_does_not_wait_for_acks_that_have_no_store_to_go_to(system):
 def test_a_log_that_ends_after_any_earlier_commit_is_refused(system, tmp_path):
     """Sends and acks are recorded in different ways, so each must show after the other."""
     app, log, ends = system.connect(), system.home / "data" / "store.db-wal", []
-    app.send_many("jobs", SENT * 5)  # Now the end of the file is the end of the log.
-    for number, step in enumerate(["send", "send", "ack", "ack", "send", "ack", "send"]):
+    for _ in range(5):
+        app.send("jobs", bytes(300_000))  # Each has a pack to itself, which its ack removes.
+    steps = ["ack", "ack", "send", "send", "ack", "ack", "ack", "ack", "send", "ack"]
+    for number, step in enumerate(steps):
         ends.append(log.stat().st_size)
         if step == "send":
             app.send("jobs", b"more")

@@ -47,7 +47,7 @@ enum ipcrt_notice_kind {
     IPCRT_READER_WAITING, /* subject: the number of a queue that was watched for that */
     IPCRT_SPOOLED,        /* see ipcrt_spool_next_dirty */
     IPCRT_ROOM,           /* in a queue that was watched for it */
-    IPCRT_INTAKE_STATUS,  /* subject: the ticket of a message from a link; code: its status */
+    IPCRT_INTAKE_STATUS,  /* subject: the send id of a message from a link; code: its status */
 };
 
 struct ipcrt_notice {
@@ -365,7 +365,7 @@ enum ipcrt_intake_result {
 struct ipcrt_intake {
     const char *records;
     size_t size;
-    uint64_t last, large, received_ns, ticket;
+    uint64_t last, large, received_ns, send_id;
     struct body *body; /* of a large message, once it is whole */
     struct queue *queue;
     struct arena *arena; /* the queue's, or NULL */
@@ -380,13 +380,13 @@ struct ipcrt_intake {
     bool needs_disk;
     /* results */
     bool durable;
-    uint64_t in_line;
+    uint64_t waiting; /* the number of the message that waits for room */
     uint32_t refused_count;
     struct ipcrt_refused refused[16];
 };
 
 enum ipcrt_intake_result ipcrt_intake(struct ipcrt_intake *intake);
-void ipcrt_intake_leave_line(uint64_t ticket);
+void ipcrt_intake_cancel_wait(uint64_t send_id);
 struct body *ipcrt_body_new(struct arena *arena, size_t size, char **bytes); /* pinned */
 
 /* store/ */

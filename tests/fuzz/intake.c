@@ -25,9 +25,9 @@ static size_t read_batch(struct input *input, char *records, size_t room, uint64
     return size;
 }
 
-static void admit(struct input *input, uint64_t ticket, struct origin **origins) {
+static void admit(struct input *input, uint64_t send_id, struct origin **origins) {
     char records[4096] = {0}, *bytes;
-    struct ipcrt_intake intake = {.ticket = ticket, .received_ns = clocks.now_ns};
+    struct ipcrt_intake intake = {.send_id = send_id, .received_ns = clocks.now_ns};
     intake.size = read_batch(input, records, sizeof records, &intake.last);
     unsigned options = (unsigned)input_number(input, 1);
     if (options & 1 && intake.size > WIRE_RECORD_BYTES) {
@@ -64,11 +64,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
     struct origin *origins[ORIGINS] = {scene_origin(1, "t", "q@s", ""),
                                        scene_origin(2, "u", "q@s", ""),
                                        scene_origin(3, "t", "q@s", "ipcrt.reply.1@far")};
-    uint64_t tickets = 0;
+    uint64_t send_ids = 0;
     while (input.left)
-        admit(&input, ++tickets, origins);
-    while (tickets)
-        ipcrt_intake_leave_line(tickets--);
+        admit(&input, ++send_ids, origins);
+    while (send_ids)
+        ipcrt_intake_cancel_wait(send_ids--);
     for (unsigned i = 0; i < ORIGINS; i++)
         ipcrt_origin_release(origins[i]);
     scene_close();

@@ -15,8 +15,7 @@ struct open_request {
 static struct table open_requests;
 
 static struct open_request *request_find(struct ipcrt_id id) {
-    struct table_node *node = table_find(&open_requests, &id, sizeof id);
-    return node ? container_of(node, struct open_request, node) : NULL;
+    return TABLE_FIND(struct open_request, &open_requests, &id, sizeof id);
 }
 
 bool request_is_open(struct ipcrt_id id) { return request_find(id); }

@@ -16,7 +16,7 @@ struct awaited_answer {
 };
 
 struct owed_answer {
-    struct table_node by_id, by_entry;
+    struct table_node node, by_entry; /* `node` is by id */
     struct ipcrt_id id;
     handle entry;
 };
@@ -25,8 +25,7 @@ static struct table awaited_answers, owed_by_id, owed_by_entry;
 static struct list arrived = {&arrived, &arrived};
 
 static struct awaited_answer *awaited_find(struct ipcrt_id id) {
-    struct table_node *node = table_find(&awaited_answers, &id, sizeof id);
-    return node ? container_of(node, struct awaited_answer, node) : NULL;
+    return TABLE_FIND(struct awaited_answer, &awaited_answers, &id, sizeof id);
 }
 
 static void awaited_add(struct entry *entry) {
@@ -53,7 +52,7 @@ static void owed_add(struct entry *entry, struct ipcrt_id id) {
     struct owed_answer *owed = NEW(struct owed_answer);
     owed->id = id;
     owed->entry = entry->self;
-    table_add(&owed_by_id, &owed->by_id, &owed->id, sizeof owed->id);
+    table_add(&owed_by_id, &owed->node, &owed->id, sizeof owed->id);
     table_add(&owed_by_entry, &owed->by_entry, &owed->entry, sizeof owed->entry);
     entry->flags |= TRACKED;
 }
@@ -65,7 +64,7 @@ void on_answer_expected(struct entry *entry) {
     if (entry->outcome || entry->flags & TRACKED)
         return;
     if (origin->remote) {
-        if (!table_find(&owed_by_id, &id, sizeof id))
+        if (!TABLE_FIND(struct owed_answer, &owed_by_id, &id, sizeof id))
             owed_add(entry, id);
     } else if (entry->flow->spool && origin->party && !awaited_find(id)) {
         awaited_add(entry);
@@ -78,12 +77,12 @@ void on_request_answered(struct entry *reply, struct ipcrt_id request) {
 }
 
 COLD void on_tracked_entry_resolved(struct entry *entry, unsigned outcome) {
-    struct table_node *node = table_find(&owed_by_entry, &entry->self, sizeof entry->self);
+    struct owed_answer *owed = table_find(&owed_by_entry, &entry->self, sizeof entry->self,
+                                          offsetof(struct owed_answer, by_entry));
     entry->flags &= ~TRACKED;
-    if (node) {
-        struct owed_answer *owed = container_of(node, struct owed_answer, by_entry);
+    if (owed) {
         table_remove(&owed_by_entry, &owed->by_entry);
-        table_remove(&owed_by_id, &owed->by_id);
+        table_remove(&owed_by_id, &owed->node);
         free(owed);
         return;
     }
@@ -102,7 +101,7 @@ void ipcrt_queue_follow_restored(struct queue *queue) {
 
 bool ipcrt_owes_answer(const char *digits) {
     struct ipcrt_id id = ipcrt_id_parse((const uint8_t *)digits);
-    return table_find(&owed_by_id, &id, sizeof id) || request_is_open(id);
+    return TABLE_FIND(struct owed_answer, &owed_by_id, &id, sizeof id) || request_is_open(id);
 }
 
 bool ipcrt_any_awaited_answers(void) { return !list_empty(&arrived); }
@@ -123,10 +122,9 @@ size_t ipcrt_awaited_answers_next(struct ipcrt_awaited_answer *found, size_t max
 
 bool on_remote_reply(struct ipcrt_id id) {
     struct awaited_answer *awaited = awaited_find(id);
-    if (!awaited)
-        return false;
+    bool found = awaited;
     awaited_remove(awaited);
-    return true;
+    return found;
 }
 
 void ipcrt_awaited_answer_came(const char *digits) {

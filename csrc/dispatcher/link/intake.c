@@ -108,13 +108,13 @@ static bool intake_has_room(const struct flow *flow, size_t size) {
                 limit->max);
 }
 
-static void intake_get_in_line(struct entry *entry, uint64_t ticket) {
+static void intake_get_in_line(struct entry *entry, uint64_t send_id) {
 
     if (entry->flags & BY_DEFAULT && limit_of_zero(entry->flow) != IPCRT_NO_LIMIT)
         entry->flags &= ~IPCRT_PERSISTENT;
     struct pending_send *pending = pending_new(&link_client);
     PUSH(pending->items, {.entry = entry});
-    admission_submit(pending, ticket, true);
+    admission_submit(pending, send_id, true);
 }
 
 static enum ipcrt_intake_result intake_admit(struct ipcrt_intake *intake, struct flow **flows) {
@@ -136,8 +136,8 @@ static enum ipcrt_intake_result intake_admit(struct ipcrt_intake *intake, struct
             struct entry *entry = record_to_entry(
                 intake, &record, intake->records + intake->at + WIRE_RECORD_BYTES, flow);
             if (!room) {
-                intake->in_line = record.number;
-                intake_get_in_line(entry, intake->ticket);
+                intake->waiting = record.number;
+                intake_get_in_line(entry, intake->send_id);
                 return IPCRT_INTAKE_IN_LINE;
             }
             room_admit(entry);
@@ -178,8 +178,8 @@ HOT enum ipcrt_intake_result ipcrt_intake(struct ipcrt_intake *intake) {
     return result;
 }
 
-void ipcrt_intake_leave_line(uint64_t ticket) {
-    struct pending_send *pending = pending_find(&link_client, ticket);
+void ipcrt_intake_cancel_wait(uint64_t send_id) {
+    struct pending_send *pending = pending_find(&link_client, send_id);
     if (pending)
         pending_abort(pending, IPCRT_AGAIN);
 }

@@ -22,24 +22,20 @@ struct spool {
 static struct table spools;
 static struct list dirty_spools = {&dirty_spools, &dirty_spools};
 
-static const char *field_of(const struct origin *origin, unsigned index) {
-    return ipcrt_origin_field(origin->bytes, origin->size, index);
-}
-
 void spool_attach(struct flow *flow) {
     char key[IPCRT_MAX_ORIGIN + 2 * IPCRT_MAX_NAME], *end = key;
     end = stpcpy(end, flow->origin->sender) + 1;
-    end = stpcpy(end, field_of(flow->origin, IPCRT_TO_FIELD)) + 1;
+    end = stpcpy(end, origin_field(flow->origin, IPCRT_TO_FIELD)) + 1;
     size_t size = (size_t)(stpcpy(end, flow->queue->name) + 1 - key);
-    struct table_node *known = table_find(&spools, key, size);
-    struct spool *spool =
-        known ? container_of(known, struct spool, node) : must(calloc(1, sizeof *spool + size));
-    if (!known)
+    struct spool *spool = TABLE_FIND(struct spool, &spools, key, size);
+    if (!spool) {
+        spool = must(calloc(1, sizeof *spool + size));
         table_add(&spools, &spool->node, memcpy(spool->key, key, size), size);
+    }
     spool->queue = flow->queue;
     spool->references++;
     flow->spool = spool;
-    flow->epoch = strtoull(field_of(flow->origin, IPCRT_EPOCH_FIELD), NULL, 16);
+    flow->epoch = strtoull(origin_field(flow->origin, IPCRT_EPOCH_FIELD), NULL, 16);
 }
 
 void ipcrt_spool_release(struct spool *spool) {

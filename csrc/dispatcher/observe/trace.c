@@ -20,8 +20,8 @@ static unsigned bits_in_use;
 static unsigned tracers_of(struct origin *origin) {
     if (origin->tracers_version == tracers_version)
         return origin->tracers;
-    const char *to = ipcrt_origin_field(origin->bytes, origin->size, IPCRT_TO_FIELD);
-    const char *topic = ipcrt_origin_field(origin->bytes, origin->size, IPCRT_TOPIC_FIELD);
+    const char *to = origin_field(origin, IPCRT_TO_FIELD);
+    const char *topic = origin_field(origin, IPCRT_TOPIC_FIELD);
     origin->tracers_version = tracers_version;
     origin->tracers = 0;
     EACH (struct tracer, tracer, &tracers, in_tracers) {

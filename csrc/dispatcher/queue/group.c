@@ -28,9 +28,7 @@ struct group *group_find(struct queue *queue, enum chain kind, const char *sende
     char key[GROUP_KEY_BYTES];
     if (strlen(sender) + strlen(type) > IPCRT_MAX_ORIGIN)
         return NULL;
-    struct table_node *node =
-        table_find(&queue->groups.table, key, group_key(key, kind, sender, type));
-    return node ? container_of(node, struct group, node) : NULL;
+    return TABLE_FIND(struct group, &queue->groups.table, key, group_key(key, kind, sender, type));
 }
 
 static struct group *group_create(struct queue *queue, enum chain kind, struct origin *origin) {

@@ -16,20 +16,19 @@ bool origin_is_sound(const char *bytes, size_t size) {
 
 struct origin *ipcrt_origin_intern(const void *bytes, size_t size) {
     assert(origin_is_sound(bytes, size));
-    struct table_node *known = table_find(&origins, bytes, size);
-    struct origin *origin =
-        known ? container_of(known, struct origin, node) : must(calloc(1, sizeof *origin + size));
-    if (!known) {
+    struct origin *origin = TABLE_FIND(struct origin, &origins, bytes, size);
+    if (!origin) {
+        origin = must(calloc(1, sizeof *origin + size));
         memcpy(origin->bytes, bytes, origin->size = size);
         memcpy(&origin->id_prefix, bytes, sizeof origin->id_prefix);
         origin->number = ++origins_made;
         origin->sender = origin->bytes + sizeof origin->id_prefix;
         origin->type = origin->sender + strlen(origin->sender) + 1;
-        origin->asks = *ipcrt_origin_field(bytes, size, IPCRT_REPLY_TO_FIELD);
-        const char *to = ipcrt_origin_field(bytes, size, IPCRT_TO_FIELD);
+        origin->asks = *origin_field(origin, IPCRT_REPLY_TO_FIELD);
+        const char *to = origin_field(origin, IPCRT_TO_FIELD);
         origin->answers = *to && !strncmp(to, REPLY_PREFIX, strlen(REPLY_PREFIX));
-        origin->remote = strchr(ipcrt_origin_field(bytes, size, IPCRT_PATH_FIELD), '\n');
-        origin->published = *ipcrt_origin_field(bytes, size, IPCRT_TOPIC_FIELD);
+        origin->remote = strchr(origin_field(origin, IPCRT_PATH_FIELD), '\n');
+        origin->published = *origin_field(origin, IPCRT_TOPIC_FIELD);
         origin->reports = !strncmp(origin->type, RUNTIME_PREFIX, strlen(RUNTIME_PREFIX));
         list_init(&origin->flows);
         table_add(&origins, &origin->node, origin->bytes, size);

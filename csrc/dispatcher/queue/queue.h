@@ -391,6 +391,10 @@ void origin_adopt(struct origin *origin, struct party *party);
 void origin_confirm(struct origin *origin, uint64_t serial, unsigned flags, unsigned outcome);
 bool origin_is_sound(const char *bytes, size_t size);
 
+static inline const char *origin_field(const struct origin *origin, unsigned index) {
+    return ipcrt_origin_field(origin->bytes, origin->size, index);
+}
+
 /* Queues. kinds.c makes one, app/manage.c changes it, queue/queue.c reads its counts, and
  * app/delivery.c watches it. */
 

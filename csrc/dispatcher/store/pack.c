@@ -26,8 +26,7 @@ void packs_init(void) {
 }
 
 struct pack *pack_find(uint64_t id) {
-    struct table_node *node = table_find(&packs.by_id, &id, sizeof id);
-    return node ? container_of(node, struct pack, node) : NULL;
+    return TABLE_FIND(struct pack, &packs.by_id, &id, sizeof id);
 }
 
 /* An entry names its pack's place in PACK_BITS, and place 0 means none. */

@@ -22,10 +22,9 @@ static unsigned restore_flows(const char **cursor, const char *end, unsigned cou
         if (end - at < sizes.name_size + sizes.origin_size ||
             !origin_is_sound(at + sizes.name_size, sizes.origin_size))
             return i;
-        struct table_node *node = table_find(&all_queues.by_name, at, sizes.name_size);
+        struct queue *queue = TABLE_FIND(struct queue, &all_queues.by_name, at, sizes.name_size);
         struct origin *origin = ipcrt_origin_intern(at + sizes.name_size, sizes.origin_size);
-        flows[i] =
-            flow_acquire(node ? container_of(node, struct queue, node) : all_queues.dead, origin);
+        flows[i] = flow_acquire(queue ? queue : all_queues.dead, origin);
         ipcrt_origin_release(origin);
         *cursor = at + sizes.name_size + sizes.origin_size;
     }

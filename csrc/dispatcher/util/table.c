@@ -22,14 +22,14 @@ static void table_grow(struct table *table) {
     free(old.buckets);
 }
 
-struct table_node *table_find(const struct table *table, const void *key, size_t key_size) {
+void *table_find(const struct table *table, const void *key, size_t key_size, size_t offset) {
     if (!table->count)
         return NULL;
     uint64_t hash = hash_bytes(key, key_size, 0);
     struct table_node *node = *table_bucket(table, hash);
     while (node && (node->key_size != key_size || memcmp(node->key, key, key_size)))
         node = node->next;
-    return node;
+    return node ? (char *)node - offset : NULL;
 }
 
 void table_add(struct table *table, struct table_node *node, const void *key, size_t key_size) {

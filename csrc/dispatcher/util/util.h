@@ -110,7 +110,10 @@ struct table {
     size_t count, capacity;
 };
 
-struct table_node *table_find(const struct table *table, const void *key, size_t key_size);
+/* Returns the object whose node, at `offset` within it, has that key; or NULL. */
+void *table_find(const struct table *table, const void *key, size_t key_size, size_t offset);
+#define TABLE_FIND(type, table, key, size)                                                         \
+    ((type *)table_find(table, key, size, offsetof(type, node)))
 /* `key` must last as long as the node is in the table. */
 void table_add(struct table *table, struct table_node *node, const void *key, size_t key_size);
 void table_remove(struct table *table, struct table_node *node);

@@ -141,7 +141,7 @@ class Intake:
         bulk = len(data.records) + data.large >= lib.IPCRT_BULK_BYTES
         intake.arena = arena = self._arenas.own(queue) if queue and bulk else ffi.NULL
         intake.through, intake.saving = admitted.through, saving
-        intake.ticket = send_id = next(self._send_ids)
+        intake.send_id = send_id = next(self._send_ids)
         intake.records = records = ffi.from_buffer(data.records)
         whole = data.large and arrival.filled == data.large
         intake.body = _assemble(arrival, arena) if whole else ffi.NULL
@@ -156,8 +156,8 @@ class Intake:
         admitted.through, admitted.durable = intake.through, intake.durable
         admitted.progress, admitted.persistent = Progress(result), persistent
         if admitted.progress is Progress.WAITING:
-            self._waiting[send_id] = intake.in_line, on_verdict
-            admitted.cancel_wait = lambda: lib.ipcrt_intake_leave_line(send_id)
+            self._waiting[send_id] = intake.waiting, on_verdict
+            admitted.cancel_wait = lambda: lib.ipcrt_intake_cancel_wait(send_id)
 
     def on_status(self, send_id: int, code: int) -> None:
         """A second status, for the commit, is ignored: the save of the mark reports that."""

@@ -136,11 +136,6 @@ static PyObject *connection_take_method(Connection *self, PyObject *args) {
                                                                  : NULL;
 }
 
-static PyObject *connection_has_offer(Connection *self, PyObject *args) {
-    Feed *feed;
-    return PyArg_ParseTuple(args, "O!", glue.Feed, &feed) ? feed_has_offer(self, feed) : NULL;
-}
-
 static PyObject *connection_wait_method(Connection *self, PyObject *args) {
     unsigned seen;
     double deadline;
@@ -206,7 +201,6 @@ static PyObject *connection_control_count(Connection *self, void *Py_UNUSED(unus
 static PyMethodDef connection_methods[] = {
     {"end", METHOD(connection_end), METH_NOARGS, NULL},
     {"commit", METHOD(connection_commit), METH_VARARGS, NULL},
-    {"has_offer", METHOD(connection_has_offer), METH_VARARGS, NULL},
     {"should_pause", METHOD(connection_should_pause), METH_NOARGS, NULL},
     {"post", METHOD(connection_post), METH_VARARGS, NULL},
     {"put", METHOD(connection_put_method), METH_VARARGS, NULL},

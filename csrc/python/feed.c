@@ -26,11 +26,8 @@ static void feed_dealloc(Feed *self) {
     object_free(self);
 }
 
-/* A retired feed's slot may be another's by now, and an inherited one is the parent's. */
-void feed_add_demand(Connection *connection, Feed *self, long change) {
-    self->demand += (unsigned)change;
-    if (!self->retired && !ipcrt_connection_inherited(&connection->core))
-        STORE(self->reader.state->demand, self->demand);
+bool feed_has_moved(const Feed *self, uint64_t mark) {
+    return self->retired || ipcrt_reader_mark(&self->reader) != mark;
 }
 
 static PyObject *feed_current_mark(Feed *self, void *Py_UNUSED(unused)) {
@@ -45,9 +42,8 @@ static PyObject *feed_delegated(Feed *self, void *Py_UNUSED(unused)) {
 static PyObject *feeds_moved(PyObject *Py_UNUSED(module), PyObject *marks) {
     PyObject *moved = PyList_New(0), *key, *mark;
     for (Py_ssize_t at = 0; moved && PyDict_Next(marks, &at, &key, &mark);) {
-        Feed *feed = (Feed *)key;
-        bool still = PyObject_TypeCheck(key, glue.Feed) && !feed->retired &&
-                     ipcrt_reader_mark(&feed->reader) == PyLong_AsUnsignedLongLongMask(mark);
+        bool still = PyObject_TypeCheck(key, glue.Feed) &&
+                     !feed_has_moved((Feed *)key, PyLong_AsUnsignedLongLongMask(mark));
         if (!still && PyList_Append(moved, key))
             Py_CLEAR(moved);
     }

@@ -173,8 +173,9 @@ typedef struct {
     X(encode_body)                                                                                 \
     X(encode_headers)                                                                              \
     X(decode_headers)                                                                              \
-    X(decode_origin) X(TooLarge) X(decode) X(nack) X(finish_ack) X(give_back) X(refuse_reply)      \
-        X(death) X(describe) X(enter_async) X(exit_async)
+    X(decode_origin)                                                                               \
+    X(TooLarge) X(decode) X(nack) X(finish_ack) X(give_back) X(refuse_reply) X(death) X(describe)  \
+        X(enter_async) X(exit_async)
 #define DECLARE_HOOK(name) PyObject *name;
 
 extern struct glue {
@@ -260,9 +261,25 @@ PyObject *message_change_ack_state(Message *self, PyObject *args);
 void acks_set_ack_state(PyObject *acks, enum ack_state state);
 
 /* feed.c */
-void feed_add_demand(Connection *connection, Feed *self, long change);
+bool feed_has_moved(const Feed *self, uint64_t mark);
 PyObject *feed_has_offer(Connection *connection, Feed *feed);
 PyObject *feed_take(Connection *connection, Feed *feed, Py_ssize_t max, App *owner);
+
+/* demand.c */
+struct demand {
+    Connection *connection;
+    struct feed_use {
+        Feed *feed;
+        uint64_t mark;     /* at the last look */
+        unsigned declared; /* its part of the feed's `demand` */
+    } *uses;
+    size_t count, asked;
+    unsigned wanted; /* messages, of each feed */
+};
+void demand_use(struct demand *self, Feed *feed, uint64_t mark);
+bool demand_ask(struct demand *self);
+bool demand_answered(const struct demand *self);
+void demand_withdraw(struct demand *self);
 
 /* completion.c */
 Completion *completion_new(Connection *connection, uint64_t serial);

@@ -41,28 +41,25 @@ static inline Feed *feed_for(Connection *connection, PyObject **values) {
     return look_up(connection->feeds, key, &connection->last_feed);
 }
 
-/* Asks, and waits for the feed to change. 1: it has. 0: Python must go on. -1: an exception. */
-static int feed_await(Connection *connection, Feed *feed, uint64_t mark, long demand,
+/* Asks, and pauses this thread. 1: it was answered. 0: Python must go on. -1: an exception. */
+static int feed_await(Connection *connection, Feed *feed, uint64_t mark, unsigned wanted,
                       double deadline) {
-    if (!ipcrt_connection_usable(&connection->core) || feed->retired || is_given(feed->missing) ||
-        is_past(deadline) ||
-        ipcrt_connection_note(&connection->core, IPCRT_WANT, 0, feed->slot, NULL, 0) == NEVER)
+    if (feed->retired || is_given(feed->missing) || is_past(deadline))
         return 0;
-    feed_add_demand(connection, feed, demand);
-    feed->users++;
-    ipcrt_connection_publish(&connection->core);
-    int changed;
-    for (;;) {
+    struct feed_use use;
+    struct demand demand = {.connection = connection, .uses = &use, .wanted = wanted};
+    demand_use(&demand, feed, mark);
+    int answered = 0;
+    for (bool asked = demand_ask(&demand); asked && !answered;) {
         uint32_t seen = ipcrt_connection_signal(&connection->core);
-        bool attention = connection_drain(connection) || feed->retired;
-        changed = !attention && ipcrt_reader_mark(&feed->reader) != mark;
-        if (changed || attention || is_past(deadline) ||
-            (changed = connection_wait(connection, seen, deadline) ? 0 : -1))
+        if (connection_drain(connection))
             break;
+        if ((answered = demand_answered(&demand)) || is_past(deadline))
+            break;
+        answered = connection_wait(connection, seen, deadline) ? 0 : -1;
     }
-    feed->users--;
-    feed_add_demand(connection, feed, -demand);
-    return changed;
+    demand_withdraw(&demand);
+    return answered;
 }
 
 /* None leaves the rest to Python. */
@@ -71,12 +68,12 @@ COLD static PyObject *feed_receive(App *app, Connection *connection, Feed *feed,
     for (;;) {
         uint64_t mark = ipcrt_reader_mark(&feed->reader);
         PyObject *taken = feed_take(connection, feed, max, app);
-        int changed =
-            taken == Py_None ? feed_await(connection, feed, mark, MAX(max, 1), deadline) : 0;
-        if (!changed)
+        unsigned wanted = (unsigned)MAX(max, 1);
+        int answered = taken == Py_None ? feed_await(connection, feed, mark, wanted, deadline) : 0;
+        if (!answered)
             return taken;
         Py_DECREF(taken);
-        if (changed < 0)
+        if (answered < 0)
             return NULL;
     }
 }

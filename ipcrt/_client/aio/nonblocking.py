@@ -11,10 +11,7 @@ from ipcrt._client.aio.spin_wait import SpinWait
 from ipcrt._client.app import finish_send
 from ipcrt._client.connection import Connection, Reconnector
 from ipcrt._client.messaging import receiving, sending
-from ipcrt._core import lib
 from ipcrt._glue import App, Demand, Draft, Feed, Loan, Message, Receiver
-
-_WANT: int = lib.IPCRT_WANT
 
 
 class NonblockingApp(App):
@@ -52,19 +49,16 @@ class NonblockingApp(App):
                 demand.use(feed.key)  # The spinning task sees this, and goes on the list first.
                 await asyncio.sleep(0)
         elif not feed.users and monotonic() < receiver.deadline and self._for_offers.may_pay():
-            with Demand(connection) as demand:
+            with Demand(connection, receiver.max) as demand:
                 if demand.use(feed.key) is not feed:
                     return
-                mark = feed.mark
                 self._spun_on.add(feed)
                 try:
-                    if not connection.has_offer(feed) and not feed.missing:
-                        demand.want(receiver.max or 1)
-                        if connection.post(_WANT, 0, feed.slot):
-                            await self._for_offers.until(
-                                connection,
-                                lambda: feed.mark != mark or feed.users > 1 or connection.drain(),
-                            )
+                    if not demand.look(0) and not feed.missing and demand.ask():
+                        await self._for_offers.until(
+                            connection,
+                            lambda: demand.answered() or feed.users > 1 or connection.drain(),
+                        )
                 finally:
                     self._spun_on.discard(feed)
                 if connection.unacked < connection.unacked_threshold:

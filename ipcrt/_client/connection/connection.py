@@ -7,6 +7,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Self
 
 from ipcrt import _glue
@@ -149,9 +150,14 @@ class Connection(_glue.Connection):
         deadline: float = FOREVER,
     ) -> Operation[Any]:
         """Publish a record other than a send, and return its completion if one is asked for."""
+        post = partial(self.post, kind, flags, argument, payload, completion)
+        return self.with_room(post, deadline)
+
+    def with_room(self, post: Callable[[], Any], deadline: float) -> Operation[Any]:
+        """Repeat `post`, which returns something false while FIFOOut is full."""
         while True:
             seen = self.signal
-            if posted := self.post(kind, flags, argument, payload, completion):
+            if posted := post():
                 return posted
             yield from self.expect_room(seen, deadline)
 

@@ -1,7 +1,8 @@
 """Waiting for a message, when the glue has found none in an open feed.
 
-Nothing here takes a message, since an exception would then lose it. A wait opens the feeds, states
-its demand, asks, and ends when one of them has an offer.
+Nothing here takes a message, since an exception would then lose it. A wait takes the steps of a
+`Demand` (csrc/python/demand.c), and ends when a feed has an offer. This file adds what only Python
+does for any reader: opening feeds, fetching payloads, turns among queues, and the last call.
 """
 
 import time
@@ -60,13 +61,10 @@ def _await_offer_on(
     selectors, deadline = receiver.selectors, receiver.deadline
     while True:
         feeds: list[OpenFeed] = []
-        with Demand(connection) as demand:
+        with Demand(connection, receiver.max) as demand:
             for queue in queues:
                 feeds.append((yield from use_feed(connection, demand, queue, selectors, deadline)))
-            connection.turn += 1
-            first = connection.turn % len(feeds)
-            in_turn = feeds[first:] + feeds[:first]
-            if offering := (yield from _first_to_offer(connection, in_turn, demand, receiver)):
+            if offering := (yield from _first_to_offer(connection, feeds, demand, deadline)):
                 receiver.found(connection, offering)
                 return True
             if not any(feed.retired for feed in feeds):
@@ -74,43 +72,40 @@ def _await_offer_on(
 
 
 def _first_to_offer(
-    connection: Connection, feeds: list[OpenFeed], demand: Demand, receiver: Receiver
+    connection: Connection, feeds: list[OpenFeed], demand: Demand, deadline: float
 ) -> Operation[OpenFeed | None]:
     """None if time ran out, or a feed was closed."""
-    wanted = max(receiver.max, 1)
+    connection.turn += 1
+    in_turn = [(connection.turn + step) % len(feeds) for step in range(len(feeds))]
     while not any(feed.retired for feed in feeds):
-        marks = [feed.mark for feed in feeds]
-        for feed, mark in zip(feeds, marks, strict=True):
-            while not (offered := connection.has_offer(feed)) and feed.missing:
-                demand.want(wanted)  # Otherwise a dropping pool may take the offer back meanwhile.
-                yield from fetch(connection, feed, receiver.deadline)
+        for index in in_turn:
+            feed = feeds[index]
+            while not (offered := demand.look(index)) and feed.missing:
+                demand.declare()  # Otherwise a dropping pool may take the offer back meanwhile.
+                yield from fetch(connection, feed, deadline)
             if offered:
                 return feed
             if len(feeds) > 1:
-                _keep_asking(connection, feed, mark)
-        demand.want(wanted)
-        if not (yield from _await_change(connection, feeds, marks, receiver.deadline)):
+                _keep_asking(connection, feed)
+        if not (yield from _await_answer(connection, feeds, demand, deadline)):
             return None
     return None
 
 
-def _keep_asking(connection: Connection, feed: OpenFeed, mark: int) -> None:
+def _keep_asking(connection: Connection, feed: OpenFeed) -> None:
     """Without this, a busy queue in a list would keep the others from being offered."""
-    if feed.asked_at != mark or connection.turn % _ASK_AGAIN_EVERY < feed.users:
-        feed.asked_at = mark
+    if feed.asked_at != feed.mark or connection.turn % _ASK_AGAIN_EVERY < feed.users:
+        feed.asked_at = feed.mark
         connection.post(lib.IPCRT_WANT, 0, feed.slot)
 
 
-def _await_change(
-    connection: Connection, feeds: list[OpenFeed], marks: list[int], deadline: float
+def _await_answer(
+    connection: Connection, feeds: list[OpenFeed], demand: Demand, deadline: float
 ) -> Operation[bool]:
-    def changed() -> bool:
-        return any(f.mark != mark or f.retired for f, mark in zip(feeds, marks, strict=True))
-
+    demand.declare()  # for the last call too
     if time.monotonic() < deadline:
-        for feed in feeds:
-            yield from connection.record(lib.IPCRT_WANT, 0, feed.slot, deadline=deadline)
-        if (yield from connection.until(changed, deadline, (feeds, marks))):
+        yield from connection.with_room(demand.ask, deadline)
+        if (yield from connection.until(demand.answered, deadline, (feeds, demand.marks()))):
             return True
     # The dispatcher reads every lane before it answers, so no message that was sent is missed.
     for feed in feeds:

@@ -35,9 +35,9 @@ class Lanes:
     def open(self) -> Operation[None]:
         yield from self._connect()
         self.connection = self._reconnector.connection
-        self._demand = Demand(self.connection)  # It lasts for as long as the link.
+        self._demand = Demand(self.connection, _OFFERS)  # It lasts for as long as the link.
         self._feed = yield from receiving.use_feed(self.connection, self._demand, None)
-        self._demand.want(_OFFERS)
+        self._demand.declare()
 
     def _connect(self) -> Operation[None]:
         deadline = time.monotonic() + GRACE
@@ -89,7 +89,7 @@ class Lanes:
     def end_turn(self) -> None:
         """Ask for more frames, and raise Lost if the dispatcher has ended the connection."""
         if not self._wants_offers:
-            self._wants_offers = self.connection.post(lib.IPCRT_WANT, 0, self._feed.slot)
+            self._wants_offers = self._demand.ask()
         self.connection.poll()
         if not self.connection.usable or self._feed.retired:
             raise Lost

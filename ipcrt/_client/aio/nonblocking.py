@@ -42,7 +42,11 @@ class NonblockingApp(App):
             await drive(receiving.await_offer(self._reconnector, receiver))
 
     async def _spin(self, receiver: Receiver, feed: Feed) -> None:
-        """A feed's only reader looks briefly for an offer, before it goes on the wait list."""
+        """A feed's only reader looks briefly for an offer, before it goes on the wait list.
+
+        It takes the demand's steps itself. Setting up `receiving.await_offer`, to spin in its
+        pause, would take longer than a whole round trip does this way.
+        """
         connection = self._reconnector.connection
         if feed.users and feed in self._spun_on:
             with Demand(connection) as demand:

@@ -2,7 +2,7 @@
  *
  *   1. Use each feed, so that it is not given another selector meanwhile.
  *   2. Look: note a feed's mark, and then see whether it has an offer.
- *   3. Ask: declare how many messages are wanted, and publish IPCRT_WANT.
+ *   3. Declare how many messages are wanted, and ask for them with IPCRT_WANT.
  *   4. Pause until it is answered, which is when a feed has left its mark. Then look again.
  *   5. Withdraw.
  *

@@ -24,9 +24,8 @@
 
 #define MAX_SHARED_ARENA (256 << 20) /* a larger one is unmapped as soon as it has served */
 
-#define MAX_PENDING_SENDS                                                                          \
-    (IPCRT_MAX_PENDING_SENDS / 2) /* well inside what the dispatcher allows                        \
-                                   */
+/* Well inside what the dispatcher allows. */
+#define MAX_PENDING_SENDS (IPCRT_MAX_PENDING_SENDS / 2)
 
 /* Why a send could not be published. */
 enum obstacle { NO_ROOM = 1, NO_ARENA, NO_ROUTE };
@@ -174,8 +173,10 @@ typedef struct {
     X(encode_headers)                                                                              \
     X(decode_headers)                                                                              \
     X(decode_origin)                                                                               \
-    X(TooLarge) X(decode) X(nack) X(finish_ack) X(give_back) X(refuse_reply) X(death) X(describe)  \
-        X(enter_async) X(exit_async)
+    X(TooLarge)                                                                                    \
+    X(decode)                                                                                      \
+    X(nack)                                                                                        \
+    X(finish_ack) X(give_back) X(refuse_reply) X(death) X(describe) X(enter_async) X(exit_async)
 #define DECLARE_HOOK(name) PyObject *name;
 
 extern struct glue {

@@ -124,9 +124,8 @@ class TimeSlices:
 
     async def give_way(self) -> None:
         connection = self._reconnector.connection
-        while (
-            connection.should_pause()
-        ):  # for a quick reader to catch up; a timer would take too long
+        # A pause lets a quick reader catch up. A timer would take too long.
+        while connection.should_pause():
             connection.yield_cpu()
             await asyncio.sleep(0)
         if not self._turned:

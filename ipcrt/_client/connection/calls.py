@@ -50,9 +50,8 @@ class Calls:
     def __init__(
         self, connection: _glue.Connection, channel: socket.socket, buffer: memoryview
     ) -> None:
-        self.lock = _glue.Guard(
-            threading.RLock
-        )  # also for the routes, arenas and feeds that calls open
+        # Also for the routes, arenas and feeds that calls open.
+        self.lock = _glue.Guard(threading.RLock)
         self._connection, self._channel, self._buffer = connection, channel, buffer
         self._unanswered: dict[int, Call] = {}
         self._numbers = itertools.count(2)  # The hello was the first.

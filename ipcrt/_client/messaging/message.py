@@ -46,9 +46,8 @@ def _nack(message: Message, delay: float | None = None) -> None:
 
 
 def _give_back(message: Message) -> None:
-    if (
-        not message._connection.closed_by_app
-    ):  # Closing gave it back, and must not hide the exception.
+    """Closing has given it back already, and an error here would hide the block's exception."""
+    if not message._connection.closed_by_app:
         _nack(message)
 
 
@@ -71,10 +70,9 @@ def _ack_when_there_is_room(
     try:
         if not message._change_ack_state(_glue.UNACKED, _glue.ACKING):
             return  # A signal handler or another thread has just acknowledged it.
-        seen = connection.signal
-        while not message._post(message._ack_state, kind, flags, payload):
-            yield from connection.changed(seen, FOREVER)
-            seen = connection.signal
+        yield from connection.with_room(
+            lambda: message._post(message._ack_state, kind, flags, payload), FOREVER
+        )
     except Lost:
         connection.acks_in_doubt.set()
         message._change_ack_state(_glue.ACKING, _glue.ACKED)

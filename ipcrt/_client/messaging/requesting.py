@@ -31,9 +31,8 @@ def request(
         if completion := draft.completion:  # From here on, its reply is late.
             completion.wants_receipt = False
             if completion.status and connection.completions.get(completion.serial) is completion:
-                connection.completions.pop(
-                    completion.serial, None
-                )  # Another thread may just have done so.
+                # Another thread may just have removed it.
+                connection.completions.pop(completion.serial, None)
 
 
 def _await_reply(connection: Connection, draft: Draft) -> Operation[Message]:

@@ -1,5 +1,7 @@
 """Transactions. They are gathered in the app, and the dispatcher sees nothing until the commit."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any, Self
 
 from ipcrt import _glue
@@ -84,8 +86,9 @@ class BaseTransaction:
     def _try_commit(self, connection: Connection, deadline: float) -> Operation[bool]:
         routes: dict[int, OpenRoute] = {}
         committed: list[Completion] = []
+        stage = partial(self._stage, connection, routes, committed, deadline)
         try:
-            yield from self._staging.run(self._publish(connection, routes, committed, deadline))
+            yield from self._staging.run(self._publish(connection, stage, committed))
             yield from sending.await_status(self._reconnector, connection, committed[0], deadline)
         except Lost:
             return False
@@ -113,18 +116,14 @@ class BaseTransaction:
         return sending.refusal(completion, route, self._timeout)
 
     def _publish(
-        self,
-        connection: Connection,
-        routes: dict[int, OpenRoute],
-        committed: list[Completion],
-        deadline: float,
+        self, connection: Connection, stage: Callable[[], Operation[None]], committed: list[Any]
     ) -> Operation[None]:
         """The dispatcher stages one transaction at a time, so a signal handler's discards this
         one's records. They are then written again, under a guard so as to get to the end."""
         try:
-            yield from self._stage(connection, routes, committed, deadline)
+            yield from stage()
             while not committed:
-                yield from guarded(self._stage(connection, routes, committed, deadline))
+                yield from guarded(stage())
         except BaseException:
             connection.post(lib.IPCRT_UNSTAGE, 0, 0)
             raise

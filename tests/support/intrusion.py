@@ -1,6 +1,7 @@
 """Running a signal handler's code at each place in ipcrt where Python could, in turn."""
 
 import dis
+import gc
 import os
 import sys
 from contextlib import contextmanager
@@ -61,6 +62,9 @@ class Intrusions:
     def next_place(self):
         self.place, self.interrupted = None, False
         sys._getframe().f_trace_opcodes = True  # Python 3.12 looks for this as tracing starts.
+        # A collection can begin as Python 3.11 prepares to call the trace function. If the handler
+        # raises in a finalizer just then, Python frees that function and goes on to call it.
+        gc.disable()
         sys.settrace(self._enter)
         try:
             yield
@@ -68,6 +72,7 @@ class Intrusions:
             self.interrupted = True
         finally:
             sys.settrace(None)
+            gc.enable()
 
     def _enter(self, frame, *_):
         if self.place or not frame.f_code.co_filename.startswith(_PACKAGE):

@@ -34,6 +34,7 @@
 #include "dispatcher/app/client.c"
 #include "dispatcher/app/connection.c"
 #include "dispatcher/app/credit.c"
+#include "dispatcher/app/deferred_drop.c"
 #include "dispatcher/app/delivery.c"
 #include "dispatcher/app/dormant.c"
 #include "dispatcher/app/feed.c"
@@ -46,7 +47,6 @@
 #include "dispatcher/app/room.c"
 #include "dispatcher/app/route.c"
 #include "dispatcher/app/task.c"
-#include "dispatcher/app/victim.c"
 #include "dispatcher/app/waiters.c"
 
 #include "dispatcher/link/answer.c"

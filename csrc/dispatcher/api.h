@@ -117,6 +117,7 @@ void ipcrt_queue_follow_restored(struct queue *queue);
 /* Queues. kinds.c makes one, app/manage.c changes it, queue/queue.c reads its counts, and
  * app/delivery.c watches it. */
 
+/* The dropping strategies come last, and are told from the others by that. */
 enum ipcrt_strategy { IPCRT_BLOCK, IPCRT_REJECT, IPCRT_DROP_OLDEST, IPCRT_DROP_NEWEST };
 
 struct ipcrt_limit {
@@ -357,7 +358,7 @@ uint64_t ipcrt_last_number(void);
 enum ipcrt_intake_result {
     IPCRT_INTAKE_DONE,
     IPCRT_INTAKE_MORE,
-    IPCRT_INTAKE_IN_LINE,
+    IPCRT_INTAKE_WAITING,
     IPCRT_INTAKE_PAUSED,
     IPCRT_INTAKE_MALFORMED
 };

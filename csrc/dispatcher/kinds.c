@@ -23,7 +23,7 @@ static const struct queue_kind kinds[] = {
                                   .victim_deadline_ns = spool_victim_deadline_ns},
     [IPCRT_RECEIPTS_QUEUE] = {.durable = true, .untraced = true},
     [IPCRT_INBOUND_QUEUE] = {.untraced = true},
-    [IPCRT_OUTBOUND_QUEUE] = {.untraced = true},
+    [IPCRT_TO_LINK_QUEUE] = {.untraced = true},
     [IPCRT_OUTGOING_QUEUE] = {.durable = true, .forwards = true},
     [IPCRT_REPLICATED_QUEUE] = {.durable = true,
                                 .holds_copies = true,

@@ -219,7 +219,7 @@ static void scan_sleep(uint64_t deadline_ns) {
     journal_park(false);
 }
 
-/* Yields at least once, which lets the apps have the core. After a pass that found a stream it
+/* Yields at least once, which lets the apps have the CPU. After a pass that found a stream it
  * stays away longer: reading a lane takes its cache lines from the app that is using them. */
 static void scan_give_way(void) {
     uint64_t until_ns =
@@ -230,7 +230,7 @@ static void scan_give_way(void) {
     while (clocks.now_ns < until_ns && !scan.behind);
 }
 
-/* Between the batches of a stream, sleeping leaves both cores of a small machine to the apps, where
+/* Between the batches of a stream, sleeping leaves both CPUs of a small machine to the apps, where
  * yielding would keep one of them. Other lanes are parked, so they are still heard at once. */
 static bool scan_nap(void) {
     bool streaming = false;

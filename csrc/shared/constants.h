@@ -3,7 +3,7 @@
 #define IPCRT_CONSTANTS_H
 
 enum ipcrt_bound {
-    IPCRT_PROTOCOL = 1,
+    IPCRT_PROTOCOL = 2,
     IPCRT_PRIORITIES = 10,
     IPCRT_MAX_NAME = 200,
     IPCRT_MAX_BODY = 1073741824,
@@ -122,7 +122,7 @@ enum ipcrt_queue_kind {
     IPCRT_TRANSMISSION_QUEUE, /* messages for another system */
     IPCRT_RECEIPTS_QUEUE,     /* answers that are to go back to other systems */
     IPCRT_INBOUND_QUEUE,      /* frames from the bridge manager */
-    IPCRT_OUTBOUND_QUEUE,     /* frames for one link */
+    IPCRT_TO_LINK_QUEUE,      /* frames for one link */
     IPCRT_OUTGOING_QUEUE,     /* messages for a broker */
     IPCRT_REPLICATED_QUEUE,   /* copies of a broker's messages */
 };

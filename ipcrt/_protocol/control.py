@@ -24,7 +24,7 @@ class Request(Struct, tag=True, tag_field="kind", array_like=True):
     """The comment after each kind gives its result, if that is not None."""
 
 
-class Hello(Request):  # Welcome, with the lanes, the life word and the bell
+class Hello(Request):  # Welcome, with the lanes, the `alive` word and the bell
     protocol: int
     name: str | None
     settings: QueueSettings
@@ -32,7 +32,7 @@ class Hello(Request):  # Welcome, with the lanes, the life word and the bell
     acks: bool = False  # its own queue keeps each message until the ack, as a standing one does
 
 
-class Goodbye(Request):  # none: the dispatcher closes the connection
+class Goodbye(Request):  # no reply: the dispatcher closes the connection
     orderly: bool = True  # If not, it counts as a death.
 
 
@@ -149,7 +149,7 @@ class Reload(Request):
     pass
 
 
-class Stop(Request):  # none: the dispatcher closes the connection as it exits
+class Stop(Request):  # no reply: the dispatcher closes the connection as it exits
     pass
 
 

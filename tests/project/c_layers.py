@@ -15,11 +15,12 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-DISPATCHER = ["util", "queue", "store", "app", "link", "broker", "observe"]
+BELOW_TRANSPORTS = ["shared", *(f"dispatcher/{name}" for name in ("util", "queue", "store", "app"))]
 # Folders, lowest first. A layer may use those before it in its own stack.
 STACKS = [
     ["shared", "client", "python"],
-    ["shared", *(f"dispatcher/{layer}" for layer in DISPATCHER), "dispatcher"],
+    [*BELOW_TRANSPORTS, "dispatcher/link", "dispatcher/observe", "dispatcher"],
+    [*BELOW_TRANSPORTS, "dispatcher/broker", "dispatcher/observe", "dispatcher"],
 ]
 # It only declares, and every layer of the dispatcher defines some of it.
 OPEN_HEADERS = {"dispatcher/api.h"}

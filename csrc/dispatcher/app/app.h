@@ -118,9 +118,10 @@ struct feed {
     uint16_t slot, generation;
     enum reader_state reader;
     uint64_t offered_ns;
-    uint64_t hand_over_ns; /* until then its offers answer a call that waits; 0 once any is taken */
-    uint64_t turn;         /* its place in the line */
-    uint64_t tasks;        /* taken, and not finished by its app */
+    uint64_t
+        grace_until_ns; /* until then its offers answer a call that waits; 0 once any is taken */
+    uint64_t turn;      /* its place in the line */
+    uint64_t tasks;     /* taken, and not finished by its app */
     struct selector selector;
     ARRAY(uint64_t) last_calls;
     struct list in_line, in_bucket, in_offering, in_client_offering;
@@ -228,7 +229,7 @@ static inline uint32_t feed_demand(const struct feed *feed) {
     return feed->reader & READER_WAITS ? LOAD(feed->state->demand) : 0;
 }
 
-/* victim.c */
+/* deferred_drop.c */
 bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer);
 void victims_review(struct queue *queue);
 

@@ -101,7 +101,7 @@ static bool meet_demand(struct feed *feed, uint32_t demand) {
     uint32_t before = feed->count;
     struct entry *pending = offer_up_to(feed, demand);
     if (feed->count > before)
-        feed->hand_over_ns = clocks.now_ns + GRACE_NS;
+        feed->grace_until_ns = clocks.now_ns + GRACE_NS;
     if (feed->count)
         return false;
     if (!pending && (pending = selector_first(&feed->selector, feed->queue, ALL_PRIORITIES)) &&

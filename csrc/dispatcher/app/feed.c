@@ -201,7 +201,7 @@ HOT bool feed_reap(struct feed *feed) {
     /* Of the calls that asked, any that still waits will ask again. */
     if (!(feed->reader & READER_JUST_ASKED))
         feed->reader = READER_IDLE;
-    feed->hand_over_ns = 0;
+    feed->grace_until_ns = 0;
     if (!feed->count)
         feed_stop_offering(feed);
     return true;

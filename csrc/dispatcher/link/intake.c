@@ -138,7 +138,7 @@ static enum ipcrt_intake_result intake_admit(struct ipcrt_intake *intake, struct
             if (!room) {
                 intake->waiting = record.number;
                 intake_get_in_line(entry, intake->send_id);
-                return IPCRT_INTAKE_IN_LINE;
+                return IPCRT_INTAKE_WAITING;
             }
             room_admit(entry);
             intake->durable |= gated;

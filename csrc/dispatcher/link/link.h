@@ -19,7 +19,7 @@ void spool_mark_dirty(struct entry *entry);
 bool spool_wants_victim(const struct entry *entry);
 uint64_t spool_victim_deadline_ns(struct entry *entry);
 
-/* frame.c: until then the bridge manager needs a core, which a spin wait would take from it */
+/* frame.c: until then the bridge manager needs a CPU, which a spin wait would take from it */
 extern uint64_t frames_busy_until_ns;
 
 #endif

@@ -89,8 +89,8 @@ bool ipcrt_describe_offer(struct feed *feed, uint32_t self, uint64_t serial,
     struct entry *entry = identify(self, serial);
     if (!entry || entry->state != OFFERED || entry->feed != feed)
         return false;
-    if (feed->hand_over_ns)
-        feed->hand_over_ns = clocks.now_ns + FETCH_GRACE_NS;
+    if (feed->grace_until_ns)
+        feed->grace_until_ns = clocks.now_ns + FETCH_GRACE_NS;
     describe(entry, message);
     return true;
 }

@@ -38,7 +38,7 @@ enum entry_flag {
     SYNCHRONOUS = 32, /* it takes no place, and its sender waits until it is taken */
     STORING = 64,     /* the journal refers to it, and it is not offered yet */
     ACK_STAGED = 128, /* a transaction will acknowledge it */
-    VICTIM = 256,     /* of the plan being made; between plans, deferred (see app/victim.c) */
+    VICTIM = 256, /* of the plan being made; between plans, deferred (see app/deferred_drop.c) */
     TIMED = 512,
     AT_RISK = 1024,    /* counted in its sender's `at_risk` */
     OMITTED = 2048,    /* the batch being written leaves it out of its manifest */

@@ -79,4 +79,4 @@ if __name__ == "__main__":
         log.critical("failed", exc_info=True)
         status = exit_codes.FAILURE
     logs.finish()
-    os._exit(status)  # The kernel marks the life word only while it is still mapped.
+    os._exit(status)  # The kernel marks the `alive` word only while it is still mapped.

@@ -16,7 +16,7 @@ from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.apps.app import App
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.apps.transport import Transport
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
@@ -34,16 +34,21 @@ class Brokers(Transport):
     prefix = BROKER_PORT_PREFIX
 
     def __init__(
-        self, loop: Loop, rules: Rules, queues: Queues, definitions: Definitions, handlers: Handlers
+        self,
+        loop: Loop,
+        current: CurrentConfig,
+        queues: Queues,
+        definitions: Definitions,
+        handlers: Handlers,
     ) -> None:
-        self._rules, self._queues, self._definitions = rules, queues, definitions
+        self._current, self._queues, self._definitions = current, queues, definitions
         self._awaiting_reader: dict[int, list[Call]] = {}  # by the number of the queue
         loop.on_notice[lib.IPCRT_READER_WAITING] = lambda notice: self._reader_waits(notice.subject)
         handlers.for_apps(control.AwaitReader, self._await_reader)
         handlers.for_apps(control.Untaken, self._untaken)
 
     def serves(self, name: str) -> bool:
-        return name in self._rules.config.replicated()
+        return name in self._current.config.replicated()
 
     def check_config(self, config: Config) -> None:
         for name in config.replicated():
@@ -93,7 +98,7 @@ class Brokers(Transport):
 
     def target(self, app: App, request: control.OpenRoute) -> Target:
         """A broker port's route names the first sender in `to`, and gives its id prefix."""
-        queue, system = self._filled_by(app), self._rules.system
+        queue, system = self._filled_by(app), self._current.system
         origin = Origin(
             id_prefix=(request.id_prefix or 0) % 2**64,
             sender=request.to,

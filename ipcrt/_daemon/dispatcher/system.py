@@ -16,17 +16,17 @@ from ipcrt._daemon.dispatcher.apps.lifecycle import Lifecycle
 from ipcrt._daemon.dispatcher.apps.listener import Listener
 from ipcrt._daemon.dispatcher.apps.transport import Transports
 from ipcrt._daemon.dispatcher.base import configuration
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
+from ipcrt._daemon.dispatcher.base.counters_writer import Segment
 from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
 from ipcrt._daemon.dispatcher.base.quotas import Quotas
-from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._daemon.dispatcher.base.signer import Signer
 from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.brokers import Brokers
 from ipcrt._daemon.dispatcher.links.intake import Intake
-from ipcrt._daemon.dispatcher.links.manager import Links
 from ipcrt._daemon.dispatcher.links.transmission import TransmissionQueues
+from ipcrt._daemon.dispatcher.links.transport import Links
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
 from ipcrt._daemon.dispatcher.queues.kinds import stored_kind
 from ipcrt._daemon.dispatcher.queues.queue import Queues
@@ -73,42 +73,42 @@ class System:
             segment.withdraw()
             raise
         signer = Signer(storage, state)
-        self._rules = rules = Rules(name, config)
+        self._current = current = CurrentConfig(name, config)
         self._quotas = quotas = Quotas(config)
-        self._definitions = definitions = Definitions(rules, queues, storage)
+        self._definitions = definitions = Definitions(current, queues, storage)
 
         self.apps = apps = Apps()
         self._transports = transports = Transports()
-        handlers = Handlers(loop, rules, apps)
+        handlers = Handlers(loop, current, apps)
         self._arenas = arenas = Arenas(loop, quotas, handlers)
         self._listener = Listener(loop, listening, quotas, apps, handlers)
         self._lifecycle = Lifecycle(
-            loop, rules, quotas, segment, queues, definitions, apps, arenas, transports, handlers
+            loop, current, quotas, segment, queues, definitions, apps, arenas, transports, handlers
         )
 
         replies, tracers = Replies(name, loop, queues, signer, apps), Tracers(name, handlers)
-        transmission = TransmissionQueues(rules, queues, definitions, state)
-        resolver = Resolver(rules, queues, replies, transmission)
-        messages = SystemMessages(loop, rules, queues, resolver)
-        topics = Topics(rules, queues, definitions, resolver, handlers)
-        self._routes = Routes(rules, resolver, replies, topics, tracers, transports, handlers)
+        transmission = TransmissionQueues(current, queues, definitions, state)
+        resolver = Resolver(current, queues, replies, transmission)
+        messages = SystemMessages(loop, current, queues, resolver)
+        topics = Topics(current, queues, definitions, resolver, handlers)
+        self._routes = Routes(current, resolver, replies, topics, tracers, transports, handlers)
         self._feeds = feeds = Feeds(resolver, replies, transports, handlers)
         Fetcher(loop, storage.reader, arenas, resolver, handlers)
 
         self._programs = programs = Programs(loop, home)
-        self._triggers = Triggers(loop, rules, queues, definitions, feeds, messages, programs)
+        self._triggers = Triggers(loop, current, queues, definitions, feeds, messages, programs)
         self._management = Management(
-            loop, rules, storage, queues, definitions, resolver, topics, self._triggers, handlers
+            loop, current, storage, queues, definitions, resolver, topics, self._triggers, handlers
         )
         Presence(loop, apps, resolver, messages, handlers)
-        TemporaryQueues(loop, rules, quotas, queues, apps, handlers)
+        TemporaryQueues(loop, current, quotas, queues, apps, handlers)
 
-        intake = Intake(rules, queues, transmission, arenas, resolver, replies, tracers)
+        intake = Intake(current, queues, transmission, arenas, resolver, replies, tracers)
         self._links = Links(
-            loop, rules, segment, storage, signer, state, queues, transmission,
+            loop, current, segment, storage, signer, state, queues, transmission,
             apps, arenas, intake, messages, handlers,
         )  # fmt: skip
-        transports += self._links, Brokers(loop, rules, queues, definitions, handlers)
+        transports += self._links, Brokers(loop, current, queues, definitions, handlers)
 
         handlers.for_admins(control.Reload, self._reload_for)
         handlers.for_admins(control.Stop, lambda *_: loop.stop())
@@ -161,13 +161,13 @@ class System:
         call.answer()
 
     def reload(self) -> None:
-        home, before = self._home, self._rules.config
+        home, before = self._home, self._current.config
         try:
             config, data = configuration.read_for_reload(home)
-            if configuration.system_name(home, config.system) != self._rules.system:
+            if configuration.system_name(home, config.system) != self._current.system:
                 raise ConfigError(f"{home.config_path}: `system` changes only at a restart")
             self._check(config)
-            self._rules.replace(config)
+            self._current.replace(config)
         except ConfigError as error:
             log.error("the old configuration stays in force: %s", error)
             raise
@@ -187,7 +187,7 @@ class System:
     def _stop_if_idle(self) -> None:
         triggered = (queue for queue in self.queues.by_name.values() if queue.settings.triggers)
         working = self._programs or any(queue.holds_messages for queue in triggered)
-        config = self._rules.config
+        config = self._current.config
         listening = config.bridge.listen or config.stomp.listen or config.metrics.listen
         linked = config.link or config.replicated()
         if self.apps.by_name or linked or listening or lib.ipcrt_volatile_count() or working:
@@ -197,7 +197,7 @@ class System:
             self.loop.stop()
 
     def run(self) -> None:
-        log.info("serving %r in %s", self._rules.system, self._home.path)
+        log.info("serving %r in %s", self._current.system, self._home.path)
         while not self.loop.stopping:
             self.loop.run_once()
         self._listener.stop()

@@ -1,4 +1,4 @@
-"""The write-ahead log that a crash leaves behind.
+"""The write-ahead log that a crash leaves behind. commits.py writes the log and checkpoints it.
 
 SQLite takes a damaged frame for the end of its log, and silently forgets every commit after it.
 `last-commit` shows that, except after a power cut and in a store of format 1. Then two things can

@@ -16,9 +16,9 @@ from ipcrt._base import kernel
 from ipcrt._base.names import RESERVED_PREFIX
 from ipcrt._core import lib
 from ipcrt._daemon.dispatcher.base.connection import Connection
+from ipcrt._daemon.dispatcher.base.counters_writer import Slot
 from ipcrt._daemon.dispatcher.base.origins import intern
 from ipcrt._daemon.dispatcher.base.quotas import Account
-from ipcrt._daemon.dispatcher.base.segment import Slot
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues, Target
 from ipcrt._protocol import control

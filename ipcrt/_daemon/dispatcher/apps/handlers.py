@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from ipcrt._core import lib
 from ipcrt._daemon.dispatcher.apps.app import App, Apps
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._protocol import control
@@ -17,8 +17,8 @@ R = TypeVar("R", bound=control.Request)
 class Handlers:
     """A handler answers its call, at once or later, or raises an error as the answer."""
 
-    def __init__(self, loop: Loop, rules: Rules, apps: Apps) -> None:
-        self._loop, self._rules, self._apps = loop, rules, apps
+    def __init__(self, loop: Loop, current: CurrentConfig, apps: Apps) -> None:
+        self._loop, self._current, self._apps = loop, current, apps
         self._for_anyone: dict[type, Callable[[Call, Any], None]] = {}
         self._for_apps: dict[type, Callable[[App, Call, Any], None]] = {}
 
@@ -30,7 +30,7 @@ class Handlers:
 
     def for_admins(self, kind: type[R], handler: Callable[[Call, R], None]) -> None:
         def checked(call: Call, request: R) -> None:
-            self._rules.policy.check_admin(call.connection.who)
+            self._current.policy.check_admin(call.connection.who)
             handler(call, request)
 
         self.for_anyone(kind, checked)

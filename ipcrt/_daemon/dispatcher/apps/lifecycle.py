@@ -16,11 +16,11 @@ from ipcrt._daemon.dispatcher.apps.arenas import Arenas
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.apps.transport import Transports
 from ipcrt._daemon.dispatcher.base import descriptors
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call, Connection
+from ipcrt._daemon.dispatcher.base.counters_writer import Segment
 from ipcrt._daemon.dispatcher.base.loop import Loop, Waiters
 from ipcrt._daemon.dispatcher.base.quotas import Quotas, refusal_for
-from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
 from ipcrt._daemon.dispatcher.queues.kinds import Kind, filled_in
 from ipcrt._daemon.dispatcher.queues.queue import Queues
@@ -39,7 +39,7 @@ class Lifecycle:
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         quotas: Quotas,
         segment: Segment,
         queues: Queues,
@@ -49,7 +49,7 @@ class Lifecycle:
         transports: Transports,
         handlers: Handlers,
     ) -> None:
-        self._loop, self._rules, self._quotas, self._segment = loop, rules, quotas, segment
+        self._loop, self._current, self._quotas, self._segment = loop, current, quotas, segment
         self._queues, self._definitions = queues, definitions
         self._apps, self._arenas, self._transports = apps, arenas, transports
         self._awaiting_name = Waiters(loop)
@@ -61,14 +61,14 @@ class Lifecycle:
         if who.login is not None:
             if who.uid != os.geteuid():
                 raise Denied("only the user who runs the system may connect on behalf of a login")
-            if who.login not in self._rules.config.stomp.login:
+            if who.login not in self._current.config.stomp.login:
                 raise Denied(f"there is no login {who.login!r} under [stomp.login] in ipcrt.toml")
         transport = self._transports.of(who.app)
         is_ours = who.is_local_user and who.uid == os.geteuid()
         if not (transport and is_ours and transport.serves(who.app.removeprefix(transport.prefix))):
             names.check_own_name(who.app)
             generated = bool(re.fullmatch(rf"app-{who.uid}-[0-9a-f]{{12}}", who.app))
-            self._rules.policy.check_connect(who, generated)
+            self._current.policy.check_connect(who, generated)
 
     def review(self) -> None:
         """Disconnect the apps that could not connect now."""
@@ -102,11 +102,11 @@ class Lifecycle:
         connection.identify(who)
         app = self._admit(connection)
         if transport := self._transports.of(name):
-            app.create_own_queue(self._queues, Kind.OUTBOUND, request)
+            app.create_own_queue(self._queues, Kind.TO_LINK, request)
             transport.connected(app)
         elif name not in self._queues.by_name:
             app.create_own_queue(self._queues, Kind.OWN, request)
-        welcome = control.Welcome(name, self._rules.system, app.id_prefix, time.monotonic_ns())
+        welcome = control.Welcome(name, self._current.system, app.id_prefix, time.monotonic_ns())
         call.answer(welcome, app.handed_over)
         connection.on_sent.append(partial(lib.ipcrt_client_announce, app.core))
         for listener in self._apps.on_connected:
@@ -114,7 +114,7 @@ class Lifecycle:
         log.debug("%s connected", connection)
 
     def _check_queue(self, name: str, asked: QueueSettings) -> None:
-        if name in self._rules.config.alias:
+        if name in self._current.config.alias:
             raise Conflict(f"{name!r} is an alias in ipcrt.toml, so no app can have that name")
         if queue := self._queues.by_name.get(name):
             self._definitions.check_agrees(queue, asked)

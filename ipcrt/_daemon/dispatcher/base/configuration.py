@@ -20,7 +20,7 @@ from ipcrt.errors import ConfigError
 log = logging.getLogger("ipcrt.dispatcher")
 
 
-class Rules:
+class CurrentConfig:
     """The configuration in force and its policy. A reload replaces both, so do not keep either."""
 
     def __init__(self, system: str, settings: Config) -> None:

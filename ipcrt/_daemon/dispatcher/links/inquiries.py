@@ -16,7 +16,7 @@ from msgspec import Meta, Struct
 
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.origins import origin_bytes
 from ipcrt._daemon.dispatcher.base.signer import SIGNATURE_DIGITS, Signer
@@ -48,13 +48,13 @@ class Inquiries:
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         queues: Queues,
         messages: SystemMessages,
         signer: Signer,
         reach: Callable[[str], PathState],
     ) -> None:
-        self._loop, self._rules, self._messages = loop, rules, messages
+        self._loop, self._current, self._messages = loop, current, messages
         self._signer, self._reach = signer, reach
         self._round_is_due = False
         for queue in queues.by_name.values():
@@ -80,7 +80,7 @@ class Inquiries:
     def _ask(self, search: _Search) -> None:
         """Nothing is sent to a system that is out of reach, where inquiries would pile up."""
         system = search.to.partition("@")[2]
-        if system == self._rules.system or (reach := self._reach(system)) == "no_route":
+        if system == self._current.system or (reach := self._reach(system)) == "no_route":
             self._report(search)
         elif reach == "open":
             self._send(system, _INQUIRY, search)
@@ -112,6 +112,6 @@ class Inquiries:
 
     def _look_for(self, search: _Search, asker: str) -> None:
         ids = [id for id in search.ids if not lib.ipcrt_owes_answer(id.encode())]
-        if ids and search.to.partition("@")[2] == self._rules.system:
-            to = "@".join(self._rules.steps(search.to)[-1])
+        if ids and search.to.partition("@")[2] == self._current.system:
+            to = "@".join(self._current.steps(search.to)[-1])
             self._ask(_Search(to, ids, [*search.back, self._signer.sign(_INQUIRY, asker) + asker]))

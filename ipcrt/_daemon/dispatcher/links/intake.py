@@ -14,7 +14,7 @@ from ipcrt._base import names
 from ipcrt._config.policy import Who
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.apps.arenas import Arenas
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.origins import intern
 from ipcrt._daemon.dispatcher.links.transmission import TransmissionQueues
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
@@ -43,7 +43,7 @@ class _Refuse(Exception):
 class Intake:
     def __init__(
         self,
-        rules: Rules,
+        current: CurrentConfig,
         queues: Queues,
         transmission: TransmissionQueues,
         arenas: Arenas,
@@ -51,7 +51,7 @@ class Intake:
         replies: Replies,
         tracers: Tracers,
     ) -> None:
-        self._rules, self._queues, self._transmission = rules, queues, transmission
+        self._current, self._queues, self._transmission = current, queues, transmission
         self._arenas, self._resolver = arenas, resolver
         self._replies, self._tracers = replies, tracers
         self._decisions: dict[tuple[object, ...], _Decision] = {}
@@ -84,7 +84,7 @@ class Intake:
         return self._decisions[key]
 
     def _resolve(self, origin: Origin, path: list[str]) -> tuple[Queue, Origin]:
-        resolver, router, here = self._resolver, self._transmission.router, self._rules.system
+        resolver, router, here = self._resolver, self._transmission.router, self._current.system
         app, _, system = origin.sender.partition("@")
         passed = [*origin.path.split("\n")[:-1], *path, here]
         if system == here:
@@ -99,7 +99,7 @@ class Intake:
         if name == names.RECEIPTS_QUEUE and app == names.RUNTIME_APP:
             queue, steps = self._queues.receipts, [(name, here)]
         else:
-            steps = list(self._rules.steps(origin.to))
+            steps = list(self._current.steps(origin.to))
             queue = resolver.destination(Who(app, system=system), steps, origin.type or None)
         # Its answer can go only to where it came from.
         confirm_to = f"{names.RECEIPTS_QUEUE}@{system}"

@@ -1,7 +1,7 @@
 """What `ipcrt link ls` and `ipcrt ping` are told about other systems."""
 
 from ipcrt._base import names
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
 from ipcrt._daemon.dispatcher.links.lanes import LinkLanes
@@ -17,16 +17,21 @@ _PING_AGAIN_SECONDS = 0.2
 
 class Status:
     def __init__(
-        self, loop: Loop, rules: Rules, queues: TransmissionQueues, lanes: LinkLanes, node: Node
+        self,
+        loop: Loop,
+        current: CurrentConfig,
+        queues: TransmissionQueues,
+        lanes: LinkLanes,
+        node: Node,
     ) -> None:
-        self._loop, self._rules, self._transmission = loop, rules, queues
+        self._loop, self._current, self._transmission = loop, current, queues
         self._lanes, self._node = lanes, node
 
     def of_all(self) -> list[control.LinkStatus]:
         return [self._of(*each) for each in sorted(self._transmission.by_system().items())]
 
     def _of(self, system: str, queue: Queue) -> control.LinkStatus:
-        channel, link = self._node.channels.to(system), self._rules.config.link.get(system)
+        channel, link = self._node.channels.to(system), self._current.config.link.get(system)
         up = system in self._node.neighbours.up if link else bool(channel.hop)
         awaited = "it has not dialled yet" if link and not link.address and not up else None
         return control.LinkStatus(
@@ -42,9 +47,9 @@ class Status:
         )
 
     def ping(self, call: Call, request: control.Ping) -> None:
-        node, rules = self._node, self._rules
-        system = rules.steps(f"ping@{names.check_name(request.system, 'system')}")[-1][1]
-        if system == rules.system:
+        node, current = self._node, self._current
+        system = current.steps(f"ping@{names.check_name(request.system, 'system')}")[-1][1]
+        if system == current.system:
             call.answer(control.Pong([system], 0.0))
             return
         self._transmission.check_routed(system)

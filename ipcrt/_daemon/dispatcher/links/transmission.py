@@ -13,7 +13,7 @@ from ipcrt._base import names
 from ipcrt._base.names import TRANSMISSION_PREFIX
 from ipcrt._config import Config
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import MAX_QUEUES, Queue, Queues, Target
@@ -32,10 +32,14 @@ class TransmissionQueues:
     """The resolver's `OtherSystems`."""
 
     def __init__(
-        self, rules: Rules, queues: Queues, definitions: Definitions, state: dict[str, bytes]
+        self,
+        current: CurrentConfig,
+        queues: Queues,
+        definitions: Definitions,
+        state: dict[str, bytes],
     ) -> None:
         self._queues, self._definitions = queues, definitions
-        self.router, self.epoch = Router(rules.config), secrets.randbits(62) + 1
+        self.router, self.epoch = Router(current.config), secrets.randbits(62) + 1
         self._defaults: dict[str, bool] = {}  # whether remote queues are persistent, by address
         self._trusted_until: dict[str, float] = {}  # for those that are not
         # Before anything can expire: stored messages that may have been sent must wait.

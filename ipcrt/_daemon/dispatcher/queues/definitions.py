@@ -7,7 +7,7 @@ from msgspec import structs
 
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.storage import Storage, Then
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import MAX_QUEUES, Queue, Queues
@@ -20,8 +20,8 @@ log = logging.getLogger("ipcrt.dispatcher")
 
 
 class Definitions:
-    def __init__(self, rules: Rules, queues: Queues, storage: Storage) -> None:
-        self._rules, self._queues, self._storage = rules, queues, storage
+    def __init__(self, current: CurrentConfig, queues: Queues, storage: Storage) -> None:
+        self._current, self._queues, self._storage = current, queues, storage
         self.on_changed: list[Callable[[Queue], None]] = []
 
     def check_config(self, config: Config) -> None:
@@ -36,7 +36,7 @@ class Definitions:
         if len(config.queue) > MAX_QUEUES:
             raise ConfigError(f"a system has at most {MAX_QUEUES:,} standing queues")
         for alias in config.alias:  # The file was checked under the host's name, not the system's.
-            config.resolve(alias, self._rules.system)
+            config.resolve(alias, self._current.system)
 
     def apply_config(self, config: Config) -> None:
         queues = self._queues
@@ -95,7 +95,7 @@ class Definitions:
         return is_empty
 
     def check_agrees(self, queue: Queue, asked: QueueSettings) -> None:
-        replicated = self._rules.config.replicated().get(queue.name)
+        replicated = self._current.config.replicated().get(queue.name)
         settings = replicated.over(STANDING_DEFAULTS) if replicated else queue.settings
         for key, value in asked.given().items():
             if (actual := getattr(settings, key)) != value:

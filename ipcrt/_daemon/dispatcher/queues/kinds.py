@@ -19,7 +19,7 @@ class Kind(IntEnum):
     TRANSMISSION = lib.IPCRT_TRANSMISSION_QUEUE
     RECEIPTS = lib.IPCRT_RECEIPTS_QUEUE
     INBOUND = lib.IPCRT_INBOUND_QUEUE
-    OUTBOUND = lib.IPCRT_OUTBOUND_QUEUE
+    TO_LINK = lib.IPCRT_TO_LINK_QUEUE
     OUTGOING = lib.IPCRT_OUTGOING_QUEUE
     REPLICATED = lib.IPCRT_REPLICATED_QUEUE
 
@@ -42,7 +42,7 @@ TRAITS = {
     Kind.TRANSMISSION: Traits(STANDING_DEFAULTS),
     Kind.RECEIPTS: Traits(STANDING_DEFAULTS, hidden=True),
     Kind.INBOUND: Traits(QueueSettings(max_bytes="32MiB").over(OWN_DEFAULTS), hidden=True),
-    Kind.OUTBOUND: Traits(_UNBOUNDED.over(OWN_DEFAULTS), hidden=True),
+    Kind.TO_LINK: Traits(_UNBOUNDED.over(OWN_DEFAULTS), hidden=True),
     Kind.OUTGOING: Traits(
         QueueSettings(max_deliveries=65_000).over(STANDING_DEFAULTS), on_broker=True
     ),

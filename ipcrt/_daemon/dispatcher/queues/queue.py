@@ -14,7 +14,7 @@ from ipcrt import _core
 from ipcrt._base import names
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.base.connection import Connection
-from ipcrt._daemon.dispatcher.base.segment import Segment, Slot
+from ipcrt._daemon.dispatcher.base.counters_writer import Segment, Slot
 from ipcrt._daemon.dispatcher.queues.kinds import TRAITS, Kind, filled_in
 from ipcrt._protocol.control import QueueInfo, Waiter
 from ipcrt._protocol.counters import KINDS

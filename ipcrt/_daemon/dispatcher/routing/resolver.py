@@ -8,7 +8,7 @@ from msgspec import structs
 from ipcrt._base import names
 from ipcrt._config.policy import Steps, Who
 from ipcrt._daemon.dispatcher.apps.app import App
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import Queue, Queues, Target
 from ipcrt._daemon.dispatcher.routing.replies import Replies
@@ -32,16 +32,16 @@ class OtherSystems(Protocol):
 
 class Resolver:
     def __init__(
-        self, rules: Rules, queues: Queues, replies: Replies, other_systems: OtherSystems
+        self, current: CurrentConfig, queues: Queues, replies: Replies, other_systems: OtherSystems
     ) -> None:
-        self._rules, self._system, self._queues = rules, rules.system, queues
+        self._current, self._system, self._queues = current, current.system, queues
         self._replies, self._other_systems = replies, other_systems
 
     def steps_for(self, app: App, address: str | None) -> Steps:
         """No address means the app's own queue, even if an alias has come to hide it."""
         if address is None and app.own_queue:
             return [(app.name, self._system)]
-        return self._rules.steps(app.name if address is None else address)
+        return self._current.steps(app.name if address is None else address)
 
     def local_name(self, steps: Steps) -> str:
         name, system = steps[-1]
@@ -55,7 +55,7 @@ class Resolver:
         if who and name.startswith(names.REPLY_PREFIX):
             return self._reply_destination(who, name, system)
         if who:
-            self._rules.policy.check_send(who, steps, type)
+            self._current.policy.check_send(who, steps, type)
         if name.startswith(names.RESERVED_PREFIX) and (who or name != names.RECEIPTS_QUEUE):
             raise Denied(f"only the runtime puts messages in {name!r}")
         if system != self._system:
@@ -83,7 +83,7 @@ class Resolver:
         steps = self.steps_for(app, address)
         if app.own_queue and self._is_own(app, steps):
             return app.own_queue
-        self._rules.policy.check_recv(app.who, steps)
+        self._current.policy.check_recv(app.who, steps)
         return self._queues.find(self.local_name(steps))
 
     def _is_own(self, app: App, steps: Steps) -> bool:
@@ -91,7 +91,7 @@ class Resolver:
 
     def check_visible(self, app: App, steps: Steps) -> None:
         """An app may learn about a queue that it has any right to."""
-        policy, who = self._rules.policy, app.who
+        policy, who = self._current.policy, app.who
         if self._is_own(app, steps) or policy.may_send_some_type(who, steps):
             return
         with suppress(Denied):

@@ -9,7 +9,7 @@ from ipcrt._core import lib
 from ipcrt._daemon.dispatcher.apps.app import App, Route
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.apps.transport import Transports
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
 from ipcrt._daemon.dispatcher.queues.queue import Target
@@ -27,7 +27,7 @@ _LIMITS_OF_ANY_QUEUE = ["its max_bytes", "its size"]
 class Routes:
     def __init__(
         self,
-        rules: Rules,
+        current: CurrentConfig,
         resolver: Resolver,
         replies: Replies,
         topics: Topics,
@@ -35,7 +35,7 @@ class Routes:
         transports: Transports,
         handlers: Handlers,
     ) -> None:
-        self._rules, self._resolver, self._replies = rules, resolver, replies
+        self._current, self._resolver, self._replies = current, resolver, replies
         self._topics, self._tracers, self._transports = topics, tracers, transports
         handlers.for_apps(control.OpenRoute, self._open)
 
@@ -65,12 +65,12 @@ class Routes:
         call.answer(opened)
 
     def _attempt(self, app: App, request: control.OpenRoute) -> Origin:
-        system, topic = self._rules.system, request.to if request.purpose == "publish" else ""
+        system, topic = self._current.system, request.to if request.purpose == "publish" else ""
         to = request.to if "@" in request.to else f"{request.to}@{system}"
         return Origin(app.id_prefix, f"{app.name}@{system}", request.type or "", to, topic=topic)
 
     def _resolve(self, app: App, request: control.OpenRoute) -> list[Target]:
-        resolver, system = self._resolver, self._rules.system
+        resolver, system = self._resolver, self._current.system
         type = "" if request.type is None else names.check_type(request.type)
         if type.startswith(names.RESERVED_PREFIX):
             raise ValueError(f"types that start with {names.RESERVED_PREFIX!r} are the runtime's")
@@ -81,7 +81,7 @@ class Routes:
             origin = structs.replace(origin, topic=names.check_own_name(request.to, "topic"))
             destinations = self._topics.subscribers(app.who, request.to, request.type)
         else:
-            steps = self._rules.steps(request.to)
+            steps = self._current.steps(request.to)
             destinations = [(steps, resolver.destination(app.who, steps, request.type))]
         if request.purpose == "request":
             reply_to = self._replies.address_for(app.id_prefix, "@".join(steps[-1]))
@@ -93,7 +93,7 @@ class Routes:
 
     def _answer_address(self, app: App, confirm_to: str) -> str:
         """A receipt needs no rule, but must not be a way to fill someone else's queue."""
-        steps = self._rules.steps(confirm_to)
+        steps = self._current.steps(confirm_to)
         self._resolver.check_visible(app, steps)
         self._resolver.destination(None, steps, None)
         return "@".join(steps[-1])

@@ -11,7 +11,7 @@ from ipcrt import _core
 from ipcrt._base import names
 from ipcrt._config.policy import Steps
 from ipcrt._core import lib
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.origins import intern, origin_bytes
 from ipcrt._daemon.dispatcher.queues.queue import Queues
@@ -37,8 +37,10 @@ class RemoteAnswer(Struct, array_like=True):
 
 
 class SystemMessages:
-    def __init__(self, loop: Loop, rules: Rules, queues: Queues, resolver: Resolver) -> None:
-        self._rules, self._queues, self._resolver = rules, queues, resolver
+    def __init__(
+        self, loop: Loop, current: CurrentConfig, queues: Queues, resolver: Resolver
+    ) -> None:
+        self._current, self._queues, self._resolver = current, queues, resolver
         self._id_prefix, self._serials = secrets.randbits(64), itertools.count()
         loop.on_notice[lib.IPCRT_ANSWER] = self._answer
         loop.on_notice[lib.IPCRT_DAMAGED] = self._damaged
@@ -54,8 +56,8 @@ class SystemMessages:
         sender: str = names.RUNTIME_APP,
     ) -> None:
         """Never waits. With no queue, or one far past its size, the message is dead-lettered."""
-        system = self._rules.system
-        steps = self._rules.steps(to) if isinstance(to, str) else to
+        system = self._current.system
+        steps = self._current.steps(to) if isinstance(to, str) else to
         try:
             queue, outcome = self._resolver.destination(None, steps, type), 0
         except Error:

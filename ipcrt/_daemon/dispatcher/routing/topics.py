@@ -14,7 +14,7 @@ from ipcrt._base import names
 from ipcrt._config.policy import Steps, Who
 from ipcrt._daemon.dispatcher.apps.app import App, Route
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
@@ -31,13 +31,13 @@ MAX_PATTERNS = 10_000
 class Topics:
     def __init__(
         self,
-        rules: Rules,
+        current: CurrentConfig,
         queues: Queues,
         definitions: Definitions,
         resolver: Resolver,
         handlers: Handlers,
     ) -> None:
-        self._rules, self._resolver = rules, resolver
+        self._current, self._resolver = current, resolver
         self._patterns: dict[Queue, set[str]] = defaultdict(set)
         # By pattern, the queues, each with the app whose rights it has; a standing one has all.
         # The patterns are grouped by their stem, so that a topic is tried against few of them.
@@ -58,11 +58,11 @@ class Topics:
     def subscribers(
         self, publisher: Who, topic: str, type: str | None
     ) -> list[tuple[Steps, Queue]]:
-        self._rules.policy.check_publish(publisher, topic, type)
+        self._current.policy.check_publish(publisher, topic, type)
         found: dict[tuple[str, str], tuple[Steps, Queue]] = {}
         for steps, queue in (*self._queues_for(topic), *self._aliases_for(topic)):
             try:
-                self._rules.policy.check_not_barred(publisher, steps, type)
+                self._current.policy.check_not_barred(publisher, steps, type)
                 queue.settings.check_can_subscribe()  # An alias can lead to any queue.
                 found[steps[-1]] = steps, queue
             except (Denied, ValueError) as why:
@@ -78,13 +78,13 @@ class Topics:
             for queue, who in queues.items():
                 with suppress(Denied):
                     if who:
-                        self._rules.policy.check_subscribe(who, topic)
-                    yield [(queue.name, self._rules.system)], queue
+                        self._current.policy.check_subscribe(who, topic)
+                    yield [(queue.name, self._current.system)], queue
 
     def _aliases_for(self, topic: str) -> Iterator[tuple[Steps, Queue]]:
-        for alias, patterns in self._rules.config.alias_topics().items():
+        for alias, patterns in self._current.config.alias_topics().items():
             if any(names.matches(pattern, topic) for pattern in patterns):
-                steps = self._rules.steps(alias)
+                steps = self._current.steps(alias)
                 try:
                     yield steps, self._resolver.destination(None, steps, None)
                 except NoRoute:
@@ -117,7 +117,7 @@ class Topics:
         if not request.restoring:  # Each topic is checked when it is published, in any case.
             queue.settings.check_can_subscribe()
             for pattern in patterns:
-                self._rules.policy.check_subscribe(app.who, pattern)
+                self._current.policy.check_subscribe(app.who, pattern)
         if len(self._patterns[queue]) + len(set(patterns) - self._patterns[queue]) > MAX_PATTERNS:
             raise Full(f"an app has at most {MAX_PATTERNS:,} subscriptions; use patterns")
         self._add(queue, patterns, app.who)
@@ -137,8 +137,8 @@ class Topics:
             self._add(queue, wanted, None)
 
     def _close_alias_routes(self, queue: Queue) -> None:
-        for alias, patterns in self._rules.config.alias_topics().items():
-            if self._rules.steps(alias)[-1] == (queue.name, self._rules.system):
+        for alias, patterns in self._current.config.alias_topics().items():
+            if self._current.steps(alias)[-1] == (queue.name, self._current.system):
                 for pattern in patterns:
                     self._close_routes(pattern)
 

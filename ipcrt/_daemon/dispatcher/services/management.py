@@ -4,7 +4,7 @@ from ipcrt._base import names
 from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.apps.app import App
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop, Waiters
 from ipcrt._daemon.dispatcher.base.origins import intern, origin_bytes
@@ -25,7 +25,7 @@ class Management:
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         storage: Storage,
         queues: Queues,
         definitions: Definitions,
@@ -34,7 +34,7 @@ class Management:
         triggers: Triggers,
         handlers: Handlers,
     ) -> None:
-        self._rules, self._storage, self._queues = rules, storage, queues
+        self._current, self._storage, self._queues = current, storage, queues
         self._definitions, self._resolver = definitions, resolver
         self._topics, self._triggers = topics, triggers
         self._awaiting_queue = Waiters(loop)
@@ -50,19 +50,19 @@ class Management:
 
     def _check_rights(self, app: App, name: str, asked: QueueSettings) -> None:
         for pattern in asked.topics or ():
-            self._rules.policy.check_subscribe(app.who, pattern, wholly=True)
+            self._current.policy.check_subscribe(app.who, pattern, wholly=True)
         for trigger in asked.triggers or ():
             if trigger.notify is None:
                 raise Denied("a trigger that runs a program can be set only in ipcrt.toml")
-            steps = self._rules.steps(trigger.notify)
-            self._rules.policy.check_send(app.who, steps, "ipcrt.trigger")
+            steps = self._current.steps(trigger.notify)
+            self._current.policy.check_send(app.who, steps, "ipcrt.trigger")
         if asked.triggers:
-            self._triggers.check_no_cycle(self._rules.config, {name: asked}, [name])
+            self._triggers.check_no_cycle(self._current.config, {name: asked}, [name])
 
     def _declare(self, app: App, call: Call, request: control.Declare) -> None:
         name = names.check_own_name(request.queue)
-        self._rules.policy.check_declare(app.who, name)
-        if name in self._rules.config.alias:
+        self._current.policy.check_declare(app.who, name)
+        if name in self._current.config.alias:
             raise Conflict(f"{name!r} is an alias in ipcrt.toml, so no queue can have that name")
         if queue := self._queues.by_name.get(name):
             if queue.kind is Kind.OWN:
@@ -80,13 +80,13 @@ class Management:
         self._definitions.change(queue, request.settings, call.answer)
 
     def _managed(self, app: App, address: str, redefining: bool) -> Queue:
-        steps = self._rules.steps(address)
+        steps = self._current.steps(address)
         name, system = steps[0]
         # A queue that an alias has come to hide is still managed by its own name.
-        if name not in self._queues.by_name or system != self._rules.system:
+        if name not in self._queues.by_name or system != self._current.system:
             name = self._resolver.local_name(steps)
         if not (app.own_queue and name == app.name):
-            self._rules.policy.check_declare(app.who, name)
+            self._current.policy.check_declare(app.who, name)
         queue = self._queues.find(name)
         queue.check_not_replicated("alter, purge and delete")
         if redefining and queue.configured:
@@ -135,7 +135,7 @@ class Management:
         call.answer(sorted(name for name in shown if self._resolver.is_visible(app, name)))
 
     def _wait_for(self, app: App, call: Call, request: control.WaitFor) -> None:
-        steps = self._rules.steps(request.queue)
+        steps = self._current.steps(request.queue)
         self._resolver.check_visible(app, steps)
         name = self._resolver.local_name(steps)
 
@@ -160,8 +160,8 @@ class Management:
         # Handles are used again, and two senders' serials can be the same.
         if not origin or origin.id_prefix != request.id_prefix:
             raise Conflict("that dead letter is gone, or another app holds it")
-        steps = self._rules.steps(request.to or origin.to)
-        if self._rules.system != (system := steps[-1][1]) == origin.sender.partition("@")[2]:
+        steps = self._current.steps(request.to or origin.to)
+        if self._current.system != (system := steps[-1][1]) == origin.sender.partition("@")[2]:
             raise Conflict(
                 f"{system!r} lets no other system speak for its app {origin.sender!r}, so the "
                 "dead letter stays; send its body there as a new message"

@@ -13,7 +13,7 @@ from ipcrt._core import ffi, lib
 from ipcrt._daemon.dispatcher.apps.app import App, Apps
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.base import descriptors
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
 from ipcrt._daemon.dispatcher.base.loop import Loop
 from ipcrt._daemon.dispatcher.base.quotas import Quotas, out_of_descriptors
@@ -29,13 +29,13 @@ class TemporaryQueues:
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         quotas: Quotas,
         queues: Queues,
         apps: Apps,
         handlers: Handlers,
     ) -> None:
-        self._loop, self._rules, self._quotas, self._queues = loop, rules, quotas, queues
+        self._loop, self._current, self._quotas, self._queues = loop, current, quotas, queues
         self._joining: dict[int, list[tuple[Queue, Call]]] = defaultdict(list)
         loop.on_notice[lib.IPCRT_TASKS_DONE] = lambda notice: self._review_joins(notice.subject)
         apps.on_leaving.append(_write_off_tasks)
@@ -44,7 +44,7 @@ class TemporaryQueues:
         handlers.for_apps(control.JoinTasks, self._join)
 
     def _declare(self, app: App, call: Call, request: control.DeclareTemporary) -> None:
-        self._rules.policy.check_admin(app.who)
+        self._current.policy.check_admin(app.who)
         self._quotas.check_descriptors(newcomer=True)
         if not call.fds:
             raise out_of_descriptors()
@@ -70,7 +70,7 @@ class TemporaryQueues:
         self._queues.delete(queue, 0)
 
     def _find(self, app: App, name: str) -> Queue:
-        self._rules.policy.check_admin(app.who)
+        self._current.policy.check_admin(app.who)
         return self._queues.find(name)
 
     def _finish_task(self, app: App, call: Call, request: control.FinishTask) -> None:

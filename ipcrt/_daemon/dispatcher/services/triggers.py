@@ -10,7 +10,7 @@ from graphlib import CycleError, TopologicalSorter
 
 from ipcrt._config import Config
 from ipcrt._core import ffi, lib
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
 from ipcrt._daemon.dispatcher.queues.definitions import Definitions
 from ipcrt._daemon.dispatcher.queues.kinds import Kind
@@ -125,14 +125,14 @@ class Triggers:
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         queues: Queues,
         definitions: Definitions,
         feeds: Feeds,
         messages: SystemMessages,
         programs: Programs,
     ) -> None:
-        self._loop, self._rules, self._queues = loop, rules, queues
+        self._loop, self._current, self._queues = loop, current, queues
         self._new_watch = partial(_Watch, loop=loop, messages=messages, programs=programs)
         self._watched: dict[Queue, list[_Watch]] = {}
         definitions.on_changed.append(lambda queue: self._set(queue, queue.settings.triggers))
@@ -143,7 +143,7 @@ class Triggers:
         self, config: Config, changes: dict[str, QueueSettings], starts: Iterable[str]
     ) -> None:
         """Raises Conflict if a message to any of `starts` could set off endless notifications."""
-        graph, system = TopologicalSorter[tuple[str, str]](), self._rules.system
+        graph, system = TopologicalSorter[tuple[str, str]](), self._current.system
         seen = set(reached := list(starts))
         for name in reached:  # It grows as the notifications are followed.
             triggers = changes[name].triggers if name in changes else self._kept(config, name)

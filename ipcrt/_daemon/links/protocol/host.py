@@ -70,7 +70,7 @@ class Arrival(Struct):
 class Progress(enum.Enum):
     DONE = lib.IPCRT_INTAKE_DONE
     MORE = lib.IPCRT_INTAKE_MORE  # call again at once
-    WAITING = lib.IPCRT_INTAKE_IN_LINE  # a message waits for a place; a verdict will come
+    WAITING = lib.IPCRT_INTAKE_WAITING  # a message waits for a place; a verdict will come
     PAUSED = lib.IPCRT_INTAKE_PAUSED  # call again after a save, after a segment, or later
 
 

@@ -1,4 +1,4 @@
-"""Drives the link protocol's node: each event is one step of it, followed by a pump."""
+"""Drives the link protocol's node: each event is one step, after which it sends what is due."""
 
 import time
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from ipcrt._daemon.dispatcher.apps.app import App, Apps
 from ipcrt._daemon.dispatcher.apps.arenas import Arenas
 from ipcrt._daemon.dispatcher.apps.handlers import Handlers
 from ipcrt._daemon.dispatcher.apps.transport import Transport
-from ipcrt._daemon.dispatcher.base.configuration import Rules
+from ipcrt._daemon.dispatcher.base.configuration import CurrentConfig
 from ipcrt._daemon.dispatcher.base.connection import Call
+from ipcrt._daemon.dispatcher.base.counters_writer import Segment
 from ipcrt._daemon.dispatcher.base.loop import Loop, Timer
-from ipcrt._daemon.dispatcher.base.segment import Segment
 from ipcrt._daemon.dispatcher.base.signer import Signer
 from ipcrt._daemon.dispatcher.base.storage import Storage
 from ipcrt._daemon.dispatcher.links.host import LinkHost, saved_marks
@@ -43,7 +43,7 @@ class Links(Transport):
     def __init__(
         self,
         loop: Loop,
-        rules: Rules,
+        current: CurrentConfig,
         segment: Segment,
         storage: Storage,
         signer: Signer,
@@ -56,15 +56,15 @@ class Links(Transport):
         messages: SystemMessages,
         handlers: Handlers,
     ) -> None:
-        self._loop, self._rules, self._segment, self._intake = loop, rules, segment, intake
+        self._loop, self._current, self._segment, self._intake = loop, current, segment, intake
         self._queues, self._transmission = queues, transmission
-        self._lanes = lanes = LinkLanes(loop, rules.system, arenas, queues.inbound)
+        self._lanes = lanes = LinkLanes(loop, current.system, arenas, queues.inbound)
         host = LinkHost(loop, transmission, storage, lanes, intake, self._run)
         router, epoch, marks = transmission.router, transmission.epoch, saved_marks(state)
-        self._node = Node(rules.system, host, router, epoch, marks, state.get(lineage.KEY))
-        self._status = Status(loop, rules, transmission, lanes, self._node)
-        self._receipts = Receipts(rules.system, messages, signer, apps)
-        self._inquiries = Inquiries(loop, rules, queues, messages, signer, self._reach)
+        self._node = Node(current.system, host, router, epoch, marks, state.get(lineage.KEY))
+        self._status = Status(loop, current, transmission, lanes, self._node)
+        self._receipts = Receipts(current.system, messages, signer, apps)
+        self._inquiries = Inquiries(loop, current, queues, messages, signer, self._reach)
         self._spools = Spools(loop, storage.reader, self._receipts.for_the_wire, self._on_loaded)
         self._timer: tuple[float, Timer] | None = None
         self._show_is_due = False
@@ -84,11 +84,11 @@ class Links(Transport):
         self._on_spooled()
 
     def serves(self, name: str) -> bool:
-        return name in self._rules.config.link
+        return name in self._current.config.link
 
     def target(self, app: App, request: control.OpenRoute) -> Target:
         """The bridge manager sends only frames."""
-        sender = f"{app.name}@{self._rules.system}"
+        sender = f"{app.name}@{self._current.system}"
         return Target(Origin(app.id_prefix, sender, "", ""), self._queues.inbound, False)
 
     def source(self, app: App) -> Queue:
@@ -110,7 +110,7 @@ class Links(Transport):
             with self._lanes.cut_on_error():
                 self._node.receiver.review_waiters()
         self._run(lambda: self._node.reconfigure(self._transmission.router))
-        self._transmission.apply_config(self._rules.config)
+        self._transmission.apply_config(self._current.config)
         self.show()
 
     def connected(self, app: App) -> None:
@@ -196,7 +196,7 @@ class Links(Transport):
                     self._receipts.receive(payload, persistent)
 
     def _on_report(self, call: Call, request: control.LinkReport) -> None:
-        if request.link in self._rules.config.link:
+        if request.link in self._current.config.link:
             self._lanes.set_error(request.link, request.error[:1000])
             self.show()
         call.answer()

@@ -22,7 +22,7 @@ static bool victim_is_selected(const struct entry *entry, const struct entry *ne
 bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer) {
     if (entry->state == OFFERED) {
         const struct feed *feed = entry->feed;
-        return clocks.now_ns < feed->hand_over_ns && feed->count <= LOAD(feed->state->demand);
+        return clocks.now_ns < feed->grace_until_ns && feed->count <= LOAD(feed->state->demand);
     }
     if (entry->flow->queue->kind.victim_is_wanted)
         return entry->flow->queue->kind.victim_is_wanted(entry);
@@ -32,7 +32,7 @@ bool victim_is_wanted(const struct entry *entry, const struct entry *newcomer) {
 /* Until when a deferred victim may stay. NEVER means that the disk will mark its queue dirty. */
 static uint64_t victim_deadline_ns(struct entry *entry) {
     if (entry->state == OFFERED)
-        return entry->feed->hand_over_ns;
+        return entry->feed->grace_until_ns;
     if (entry->flow->queue->kind.victim_deadline_ns)
         return entry->flow->queue->kind.victim_deadline_ns(entry);
     uint64_t wanted_ns = entry->wanted_ns;

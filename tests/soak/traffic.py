@@ -64,6 +64,8 @@ def orders(sender, here, dice, ledger):
             "persistent": persistent,
             "timeout": dice.choice([0.1, 0.3] if call == "request" else [0, 0.01, 0.3]),
         }
+        if call == "request":  # Without a ttl of its own, one that expires leaves no dead letter.
+            options["ttl"] = options["ttl"] or options["timeout"]
         order = Order(call, f"{queue}@{there}", body_of(name, size), options, [name])
         if call == "publish":
             order.to, order.names = "news.today", [f"{name}/{feed}" for feed in FEEDS]

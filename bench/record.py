@@ -5,43 +5,39 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from bench import report
-from bench.cases import RATE, Case, Sample
-from bench.suites.sweep import FIGURES
+from bench.cases import RATE, Case, Sample, Target
 
 DOCS = Path(__file__).parent.parent / "docs"
 CHARTED = "stream-64"
+# Rows that show what the machine can do, and carry no messages between processes.
+_NOT_PEERS = {"memcpy", "sqlite"}
 _WIDTH, _LABELS, _LINE = 640, 120, 26
 
 
 def record(case: Case, samples: Mapping[str, Sample]) -> None:
-    cells = _judged(case, samples) if case.targets else _in_columns(samples)
-    row = f"| `{case.name}` | {case.title} | {' | '.join(cells)} |"
+    """The page chooses its cases, and words them: a row there starts `| Work | `name` |`."""
     page = DOCS / "performance.md"
-    old_row = rf"(?m)^\| `{re.escape(case.name)}` \|.*"
-    text, replaced = re.subn(old_row, lambda _: row, page.read_text())
-    if not replaced:
-        print(f"  {page} has no row for it")
+    old_row = rf"(?m)^(\|[^|]+\| `{re.escape(case.name)}` \|).*"
+    text = re.sub(old_row, lambda row: f"{row[1]} {_cells(case, samples)} |", page.read_text())
     page.write_text(text)
     if case.name == CHARTED:
         rates = {label: sample[RATE] for label, sample in samples.items()}
         (DOCS / "stream.svg").write_text(_chart(rates))
 
 
-def _judged(case: Case, samples: Mapping[str, Sample]) -> list[str]:
-    figure = case.targets[0].figure
-    each = (f"{label} {report.number(of[figure])}" for label, of in samples.items() if figure in of)
-    verdicts = report.verdicts(case, samples, judge=True)
-    return [f"{figure.unit}: {'; '.join(each)}", "<br>".join(verdicts)]
+def _cells(case: Case, samples: Mapping[str, Sample]) -> str:
+    """ipcrt's figure; and if the case has other rows, the best of them and the ratio."""
+    ours, *others = (row.label for row in case.rows)
+    race = Target(case.targets[0].figure, against=[o for o in others if o not in _NOT_PEERS])
+    cells = [f"{_rounded(samples[ours][race.figure])} {race.figure.unit}"]
+    if rival := race.rival(samples):
+        cells.append(f"{rival.removeprefix('ipcrt, ')}: {_rounded(samples[rival][race.figure])}")
+        cells.append(f"{_rounded(race.ratio(samples[ours], samples[rival]), digits=2)}x")
+    return " | ".join(cells)
 
 
-def _in_columns(samples: Mapping[str, Sample]) -> list[str]:
-    """A column of labels, and one for each size of the sweep."""
-    columns = [
-        [report.number(of[figure]) if figure in of else "-" for of in samples.values()]
-        for figure in FIGURES
-    ]
-    labels = [label.removeprefix("ipcrt, ").replace(" ", "&nbsp;") for label in samples]
-    return ["<br>".join(column) for column in [labels, *columns]]
+def _rounded(value: float, digits: int = 3) -> str:
+    return report.number(float(f"{value:.{digits}g}"))
 
 
 def _chart(rates: dict[str, float]) -> str:

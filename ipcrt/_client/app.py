@@ -73,7 +73,8 @@ def close_when_forgotten(app: _glue.App, reconnector: Reconnector) -> None:
 
     A message that needs an ack or a reply refers to `app`, and so keeps it open.
     """
-    weakref.finalize(app, _close_forgotten, weakref.ref(app), reconnector)
+    finalizer = weakref.finalize(app, _close_forgotten, weakref.ref(app), reconnector)
+    reconnector.detach_finalizer = finalizer.detach
 
 
 def _close_forgotten(app: "weakref.ref[_glue.App]", reconnector: Reconnector) -> None:

@@ -4,6 +4,7 @@ import gc
 import itertools
 import os
 import signal
+import sys
 import threading
 
 import psutil
@@ -68,6 +69,9 @@ def test_ctrl_c_at_any_instruction_leaves_the_app_working(shared, children, rng)
             app.flush()
 
     def interrupted():
+        # Python ignores a Ctrl-C in a collection's callbacks, so keep out those of other tests.
+        gc.callbacks.clear()
+        gc.freeze()
         signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
         for _ in range(300):
             first = rng.randrange(100)
@@ -79,6 +83,22 @@ def test_ctrl_c_at_any_instruction_leaves_the_app_working(shared, children, rng)
                 exchange(app, range(first, first + 11))
 
     children.fork(interrupted).result(timeout=60)
+
+
+def test_collecting_a_closed_app_runs_no_python_that_could_swallow_ctrl_c(shared, children):
+    def collect():
+        gc.callbacks.clear()
+        gc.freeze()
+        with ipcrt.connect(home=shared.home) as app:
+            assert_works(app)
+        calls = []
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+        del app
+        gc.collect()
+        sys.setprofile(None)
+        return [code.co_qualname for code in calls]
+
+    assert children.fork(collect).result() == []
 
 
 def test_ctrl_c_interrupts_the_wait_for_a_runtime(system, children):

@@ -73,6 +73,7 @@ class Reconnector:
         self._disconnected: Connection | None = None
         self._closed = False
         self._app: Callable[[], _glue.App | None] = lambda: None
+        self.detach_finalizer: Callable[[], object] = lambda: None
         self._reply_later: Callable[..., Any] | None = None
 
     @property
@@ -302,6 +303,7 @@ class Reconnector:
                 self.connection.given_up = True
                 self.connection.shut()
             _open.discard(self)
+            self.detach_finalizer()  # Python ignores a Ctrl-C that comes while a finalizer runs.
 
     def check_not_inherited(self) -> None:
         if self.connection.inherited:
